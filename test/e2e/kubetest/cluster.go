@@ -1,0 +1,212 @@
+// Package kubetest starts a real Kubernetes control plane for a test: etcd,
+// kube-apiserver and, on request, kube-controller-manager, at the versions
+// pinned in test/tools.
+//
+// Everything listens on loopback and ends with the test. RBAC, the Node
+// authorizer and API aggregation are on. There is no scheduler and no kubelet,
+// so a test binds its pods itself.
+package kubetest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// FrontProxyUser is the name in the certificate that the API server presents
+// to an aggregated API server.
+const FrontProxyUser = "front-proxy-client"
+
+// Options says what to run beyond etcd and the API server.
+type Options struct {
+	// Controllers names the controllers of kube-controller-manager to run.
+	// With none it is not started.
+	Controllers []string
+	// APIServerArgs and ControllerArgs follow the defaults, and so override them.
+	APIServerArgs, ControllerArgs []string
+}
+
+// Cluster is a running control plane. Config, Client and Kubeconfig act as its
+// administrator, with no client-side rate limit.
+type Cluster struct {
+	Config     *rest.Config
+	Client     kubernetes.Interface
+	Kubeconfig string
+	// Dir holds the cluster's data, and each program's log as NAME.log.
+	Dir string
+
+	ca        *authority
+	server    string
+	processes []*process
+}
+
+// Start runs a cluster until the test ends.
+func Start(tb testing.TB, opts Options) *Cluster {
+	tb.Helper()
+	c, err := New(tb.Context(), tb.TempDir(), opts)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(c.Close)
+	return c
+}
+
+// New runs a cluster in dir until Close, for tests that share one through
+// TestMain. It returns once the cluster is ready.
+func New(ctx context.Context, dir string, opts Options) (*Cluster, error) {
+	c := &Cluster{Dir: dir}
+	if err := c.start(ctx, opts); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("starting Kubernetes: %w", err)
+	}
+	return c, nil
+}
+
+// Close ends the cluster's programs and waits for them.
+func (c *Cluster) Close() {
+	for _, p := range slices.Backward(c.processes) {
+		p.stop()
+	}
+}
+
+func (c *Cluster) start(ctx context.Context, opts Options) error {
+	ports, err := freePorts(3)
+	if err != nil {
+		return err
+	}
+	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
+	c.server = "https://127.0.0.1:" + ports[2]
+	if err := c.writeCredentials(); err != nil {
+		return err
+	}
+	if _, err := c.run(ctx, "etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
+		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peer,
+		"--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer); err != nil {
+		return err
+	}
+	api, err := c.run(ctx, "kube-apiserver", append([]string{
+		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + ports[2],
+		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.1.0.0/24",
+		"--tls-cert-file=" + c.path("server.crt"), "--tls-private-key-file=" + c.path("server.key"),
+		"--client-ca-file=" + c.path("ca.crt"), "--authorization-mode=Node,RBAC",
+		"--enable-admission-plugins=NodeRestriction", "--allow-privileged",
+		"--service-account-issuer=" + c.server, "--service-account-key-file=" + c.path("server.key"),
+		"--service-account-signing-key-file=" + c.path("server.key"),
+		"--requestheader-client-ca-file=" + c.path("proxy-ca.crt"), "--requestheader-allowed-names=" + FrontProxyUser,
+		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
+		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		"--proxy-client-cert-file=" + c.path("proxy.crt"), "--proxy-client-key-file=" + c.path("proxy.key"),
+	}, opts.APIServerArgs...)...)
+	if err != nil {
+		return err
+	}
+	err = api.await(ctx, func() error {
+		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Timeout(5 * time.Second).Do(ctx).Error()
+	})
+	if err != nil || len(opts.Controllers) == 0 {
+		return err
+	}
+	_, err = c.run(ctx, "kube-controller-manager", append([]string{
+		"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--leader-elect=false",
+		"--controllers=" + strings.Join(opts.Controllers, ","), "--root-ca-file=" + c.path("ca.crt"),
+		"--flex-volume-plugin-dir=" + c.path("flex"), "--kube-api-qps=500", "--kube-api-burst=500",
+	}, opts.ControllerArgs...)...)
+	return err
+}
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.Dir, name) }
+
+func (c *Cluster) writeCredentials() (err error) {
+	if c.ca, err = newAuthority(c.path("ca")); err != nil {
+		return err
+	}
+	proxyCA, err := newAuthority(c.path("proxy-ca"))
+	if err != nil {
+		return err
+	}
+	err = errors.Join(c.ca.issue(c.path("server"), "kube-apiserver"), proxyCA.issue(c.path("proxy"), FrontProxyUser))
+	if err != nil {
+		return err
+	}
+	if c.Kubeconfig, err = c.KubeconfigFor("admin", "system:masters"); err != nil {
+		return err
+	}
+	if c.Config, err = clientcmd.BuildConfigFromFlags("", c.Kubeconfig); err != nil {
+		return err
+	}
+	c.Config.QPS = -1
+	c.Client, err = kubernetes.NewForConfig(c.Config)
+	return err
+}
+
+// KubeconfigFor writes a kubeconfig for a user and returns its path. The user
+// may do only what the test then grants.
+func (c *Cluster) KubeconfigFor(user string, groups ...string) (string, error) {
+	dir, err := os.MkdirTemp(c.Dir, "user")
+	if err != nil {
+		return "", err
+	}
+	base := filepath.Join(dir, "client")
+	if err := c.ca.issue(base, user, groups...); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "kubeconfig")
+	return path, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: c.server, CertificateAuthority: c.path("ca.crt")}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificate: base + ".crt", ClientKey: base + ".key"}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, path)
+}
+
+// Namespace creates a namespace that is ready for pods and returns its name,
+// which starts with prefix.
+func (c *Cluster) Namespace(tb testing.TB, prefix string) string {
+	tb.Helper()
+	core := c.Client.CoreV1()
+	ns, err := core.Namespaces().Create(tb.Context(),
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: prefix + "-"}}, metav1.CreateOptions{})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	_, err = core.ServiceAccounts(ns.Name).Create(tb.Context(),
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) { // The service account controller may be running.
+		tb.Fatal(err)
+	}
+	return ns.Name
+}
+
+// Kubectl runs kubectl as the administrator and returns its standard output.
+// The error carries its standard error.
+func (c *Cluster) Kubectl(ctx context.Context, stdin string, args ...string) (string, error) {
+	path, err := Tool(ctx, "kubectl")
+	if err != nil {
+		return "", err
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path,
+		append([]string{"--kubeconfig", c.Kubeconfig, "--cache-dir", c.path("kubectl-cache")}, args...)...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("kubectl %s: %w: %s", strings.Join(args, " "), err, &stderr)
+	}
+	return string(out), err
+}
