@@ -1,0 +1,47 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// usage estimates a stream's size: what its leader last said, plus what this process has added since.
+type usage struct {
+	mu    sync.Mutex
+	bytes int64
+	asked time.Time
+}
+
+// Limit is the stream's share of Install.MaxBytes: half for the shards together, 3/8 for bodies, 1/8 for events.
+func (s *Stream) Limit() int64 {
+	switch c := s.conn; s {
+	case c.Bodies:
+		return c.Install.MaxBytes / 8 * 3
+	case c.Events:
+		return c.Install.MaxBytes / 8
+	default:
+		return c.Install.MaxBytes / 2 / int64(len(c.Shards))
+	}
+}
+
+// Reserve returns ErrStoreFull unless n more bytes fit within Limit. Other writers are seen up to a second late.
+func (s *Stream) Reserve(ctx context.Context, n int) error {
+	u, limit := &s.usage, s.Limit()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	over := u.bytes+int64(n) > limit
+	if age := time.Since(u.asked); age > time.Second || over && age > 50*time.Millisecond {
+		state, err := s.State(ctx, "")
+		if err != nil {
+			return err
+		}
+		u.bytes, u.asked = state.Bytes, time.Now()
+	}
+	if u.bytes+int64(n) > limit {
+		return fmt.Errorf("%w: %s holds %d of %d bytes", ErrStoreFull, s.Name, u.bytes, limit)
+	}
+	u.bytes += int64(n)
+	return nil
+}
