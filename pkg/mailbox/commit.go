@@ -1,0 +1,184 @@
+package mailbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/farhub-io/farhub/pkg/broker"
+)
+
+// maxMarks is how many processes may write to a node while another waits to learn what became of its write.
+const maxMarks = 8
+
+var (
+	errPageLost = errors.New("a page that the node's record refers to is not in the store; restore a backup, or delete the node")
+	errRecheck  = errors.New("decided on a root that may be old")
+)
+
+// commit applies ops to a node in one write, and reports to each. It returns the Root that it wrote, or nil.
+func (s *Store) commit(node string, base *Root, ops []*op) *Root {
+	live := make([]*op, 0, len(ops))
+	for _, o := range ops {
+		if err := context.Cause(o.ctx); err != nil {
+			o.done(err)
+			continue
+		}
+		if live = append(live, o); o.hint != nil && (base == nil || o.hint.Rev > base.Rev) {
+			base = o.hint
+		}
+	}
+	if len(live) == 0 {
+		return nil
+	}
+	root, err := s.race(node, base, live)
+	for _, o := range live {
+		if err != nil {
+			o.err = err
+		}
+		o.done(o.err)
+	}
+	return root
+}
+
+// race makes attempts until one is not overtaken by another writer.
+func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
+	var unsure, fromLeader bool
+	var missedAt uint64
+	for start, lost := time.Now(), 0; ; base = nil {
+		if base == nil {
+			read := s.RecentRoot
+			if fromLeader {
+				read = s.Root
+			}
+			if base, err = read(s.ctx, node); err != nil {
+				return nil, err
+			}
+		}
+		tx := s.begin(s.ctx, base)
+		tx.unsure = unsure
+		for _, o := range ops {
+			if tx.failed == nil {
+				o.err = o.apply(tx)
+			}
+		}
+		switch err := s.write(tx, base); {
+		case err == nil, errors.Is(err, errRecheck) && fromLeader:
+			return tx.Root, nil
+		case errors.Is(err, errRecheck):
+			fromLeader = true
+		case errors.Is(err, ErrMoved) && fromLeader && missedAt == base.Rev:
+			return nil, errPageLost
+		case errors.Is(err, ErrMoved):
+			fromLeader, missedAt = true, base.Rev
+		case !errors.Is(err, broker.ErrConflict):
+			return nil, err
+		case time.Since(start) > broker.RetryBudget:
+			return nil, fmt.Errorf("%w: other writers kept changing node %s", broker.ErrUnavailable, node)
+		default:
+			unsure = unsure || errors.Is(err, broker.ErrMaybeMine)
+			if lost++; lost >= 3 {
+				fromLeader = true // the replica that we read from may be behind
+				s.askToYield(node)
+				broker.Sleep(s.ctx, rand.N(min(time.Duration(lost)*time.Millisecond, yieldFor/2)))
+			}
+		}
+	}
+}
+
+// write stores a Tx: its pages, and then the root on condition that it is still base.
+func (s *Store) write(tx *Tx, base *Root) error {
+	if tx.failed != nil {
+		return tx.failed
+	} else if !tx.dirty {
+		return errRecheck
+	} else if err := tx.seal(); err != nil {
+		return err
+	}
+	shard := s.conn.Shards[tx.place.Shard]
+	if len(tx.writes) > 0 {
+		var g errgroup.Group
+		g.SetLimit(8)
+		for subject, page := range tx.writes {
+			g.Go(func() error { _, err := shard.Put(s.ctx, subject, page); return err })
+		}
+		if err := g.Wait(); err != nil {
+			return err
+		}
+	}
+
+	mine := mark{s.writer, s.commits.Add(1)}
+	tx.marks = append(slices.DeleteFunc(tx.marks, func(m mark) bool { return m.writer == s.writer }), mine)
+	tx.marks = tx.marks[max(0, len(tx.marks)-maxMarks):]
+	rev, err := shard.Swap(s.ctx, tx.place.Queue+broker.LiveRoot, tx.encode(), base.Rev)
+	switch {
+	case errors.Is(err, broker.ErrMaybeMine):
+		// The pages are left to the collector, since a root may refer to them.
+		now, readErr := s.Root(s.ctx, tx.Node)
+		if readErr != nil {
+			return readErr
+		} else if slices.Contains(now.marks, mine) {
+			tx.Root = now
+		} else if len(now.marks) < maxMarks || slices.Contains(base.marks, now.marks[0]) {
+			return broker.ErrConflict // our mark would still be there
+		} else {
+			return err
+		}
+	case errors.Is(err, broker.ErrConflict):
+		s.discard(shard, slices.Collect(maps.Keys(tx.writes)))
+		return err
+	case err != nil:
+		return err
+	default:
+		tx.Rev = rev
+	}
+
+	s.discard(shard, tx.frees)
+	if tx.Session != base.Session || tx.Fill != base.Fill || tx.Identity != base.Identity {
+		s.announce(tx.Root)
+	}
+	committed := time.Now()
+	for _, body := range tx.bodies {
+		if err := body.Keep(s.ctx, s.conn, committed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// announce tells watchers at once. One that misses it finds out from its next Census.
+func (s *Store) announce(root *Root) {
+	if data, err := json.Marshal(root.Summary()); err == nil {
+		_ = s.conn.NC.Publish(broker.NoticeSubject, data)
+	}
+}
+
+type garbage struct {
+	shard   *broker.Stream
+	subject string
+}
+
+// discard removes pages in the background. What does not fit in the line is left to the collector.
+func (s *Store) discard(shard *broker.Stream, subjects []string) {
+	for _, subject := range subjects {
+		select {
+		case s.garbage <- garbage{shard, subject}:
+		default:
+		}
+	}
+}
+
+func (s *Store) purge() {
+	for g := range s.garbage {
+		if s.ctx.Err() == nil {
+			_, _ = g.shard.Purge(s.ctx, g.subject, 0) // the collector gets what this misses
+		}
+	}
+}
