@@ -1,0 +1,40 @@
+// Command dispatcher is the cloud side of Farhub: it sends to nodes, shows the fleet, and serves the API and the
+// Kubernetes bridge.
+package main
+
+import "github.com/farhub-io/farhub/cmd/internal/cli"
+
+const description = `The cloud side of Farhub: send to edge nodes, look at the fleet, and serve its API.
+
+Examples:
+
+    dispatcher token create --uses 10
+    dispatcher send edge-1 --key config --file config.json --wait
+    dispatcher queue edge-1`
+
+type root struct {
+	Serve serveCmd `cmd:"" help:"Serve the REST API, and with a cluster the Kubernetes bridge."`
+
+	Token tokenCmd `cmd:"" help:"Make and manage join tokens."`
+
+	Send sendCmd `cmd:"" help:"Store state or a message for a node."`
+
+	Call callCmd `cmd:"" help:"Ask an online node something, and print its answer."`
+
+	Events eventsCmd `cmd:"" help:"Print the events that nodes report."`
+
+	Nodes nodesCmd `cmd:"" help:"List, revoke or delete nodes."`
+
+	Queue queueCmd `cmd:"" help:"Show why a node has not got something."`
+
+	Hubs hubsCmd `cmd:"" help:"List or drain hubs."`
+
+	Resync resyncCmd `cmd:"" help:"Have a node's sources send it everything again."`
+
+	cli.Common
+}
+
+func main() {
+	var r root
+	cli.Main("dispatcher", description, &r, &r.Common)
+}
