@@ -53,6 +53,9 @@ type Body struct {
 // New names data by its hash.
 func New(data []byte) *Body { return &Body{data: data} }
 
+// Bytes returns the data, which must not be changed.
+func (b *Body) Bytes() []byte { return b.data }
+
 // Ref is valid after a Keep.
 func (b *Body) Ref() Ref { return Ref{ID: b.id, Size: len(b.data)} }
 
