@@ -1,0 +1,2 @@
+// Package openapi holds the schemas generated from the types in pkg/apis.
+package openapi
