@@ -6,7 +6,7 @@
 package apis
 
 //go:generate go run k8s.io/code-generator/cmd/deepcopy-gen@v0.37.2 --output-file zz_deepcopy.go ./v1 ./v1alpha1
-//go:generate go run k8s.io/kube-openapi/cmd/openapi-gen@v0.0.0-20260721132016-d427ff9ee9ad --output-dir openapi --output-pkg github.com/farhub-io/farhub/pkg/apis/openapi --output-file zz_openapi.go --output-model-name-file zz_model_name.go --report-filename /dev/null ./v1 ./v1alpha1
+//go:generate go run k8s.io/kube-openapi/cmd/openapi-gen@v0.0.0-20260721132016-d427ff9ee9ad --output-dir openapi --output-pkg github.com/farhub-io/farhub/pkg/apis/openapi --output-file zz_openapi.go --output-model-name-file zz_model_name.go --report-filename /dev/null --readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1,k8s.io/apimachinery/pkg/runtime,k8s.io/apimachinery/pkg/version,k8s.io/apimachinery/pkg/util/intstr ./v1 ./v1alpha1 k8s.io/apimachinery/pkg/apis/meta/v1 k8s.io/apimachinery/pkg/runtime k8s.io/apimachinery/pkg/version k8s.io/apimachinery/pkg/util/intstr
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"

@@ -3,7 +3,13 @@ package v1
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
 
+	"github.com/go-json-experiment/json/jsontext"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/validation/spec"
@@ -69,10 +75,33 @@ func (j JSON) MarshalJSON() ([]byte, error) {
 	return j.Raw, nil
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
+// maxDepth is far enough below the limits of clients' parsers for a list of
+// objects to fit around a body.
+const maxDepth = 200
+
+// UnmarshalJSON refuses a value that would make a list unreadable to kubectl.
+// Validation would be too late: the server's field manager parses it first.
 func (j *JSON) UnmarshalJSON(data []byte) error {
 	j.Raw = bytes.Clone(data)
-	return nil
+	return checkBody(data)
+}
+
+func checkBody(body []byte) error {
+	tokens := jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true))
+	for {
+		switch token, err := tokens.ReadToken(); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("a body is not JSON in UTF-8, after byte %d", tokens.InputOffset())
+		case tokens.StackDepth() > maxDepth:
+			return fmt.Errorf("a body is nested more than %d deep", maxDepth)
+		case token.Kind() == '0':
+			if n, _ := strconv.ParseFloat(token.String(), 64); math.IsInf(n, 0) {
+				return errors.New("a body has a number beyond the range of a float64")
+			}
+		}
+	}
 }
 
 // OpenAPIDefinition makes the value atomic to server-side apply, which would

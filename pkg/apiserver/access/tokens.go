@@ -1,0 +1,111 @@
+// Package access decides who may use the REST API.
+//
+// Access is a bearer token with a role, stored as a hash. It has nothing in
+// common with a node's certificate or a join token, so neither gives any.
+package access
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/farhub-io/farhub/pkg/broker"
+)
+
+const (
+	subjects    = "farhub.meta.api.access."
+	tokenPrefix = "farhub-api."
+)
+
+var validID = regexp.MustCompile(`^[a-z2-7]{10}$`)
+
+// Role is what a token allows.
+type Role string
+
+const (
+	// Admin may do anything.
+	Admin Role = "admin"
+	// ReadOnly may look at everything but bodies.
+	ReadOnly Role = "read-only"
+)
+
+// Grant is the stored half of a token.
+type Grant struct {
+	ID      string    `json:"id"`
+	User    string    `json:"user"`
+	Role    Role      `json:"role"`
+	Expires time.Time `json:"expires"`
+}
+
+type record struct {
+	Grant
+	Hash []byte `json:"sha256"`
+}
+
+func (r record) admits(token string) bool {
+	sum := sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(sum[:], r.Hash) == 1 && time.Now().Before(r.Expires)
+}
+
+// Issue returns a new token, which cannot be shown again.
+func Issue(ctx context.Context, conn *broker.Conn, user string, role Role, ttl time.Duration) (string, error) {
+	if ttl <= 0 {
+		return "", fmt.Errorf("a token's lifetime must be positive, not %s", ttl)
+	}
+	id := strings.ToLower(rand.Text()[:10])
+	token := tokenPrefix + id + "." + rand.Text()
+	sum := sha256.Sum256([]byte(token))
+	data, err := json.Marshal(record{Grant{id, user, role, time.Now().Add(ttl).Truncate(time.Millisecond)}, sum[:]})
+	if err != nil {
+		return "", err
+	}
+	_, err = conn.Meta.Put(ctx, subjects+id, data)
+	return token, err
+}
+
+// List returns the grants that have not expired, soonest to do so first.
+func List(ctx context.Context, conn *broker.Conn) ([]Grant, error) {
+	records, err := load(ctx, conn)
+	grants := []Grant{}
+	for r := range maps.Values(records) {
+		if time.Now().Before(r.Expires) {
+			grants = append(grants, r.Grant)
+		}
+	}
+	slices.SortFunc(grants, func(a, b Grant) int { return a.Expires.Compare(b.Expires) })
+	return grants, err
+}
+
+// ErrNoGrant means that no token has the ID.
+var ErrNoGrant = errors.New("no such API access")
+
+// Revoke ends a token. Every replica refuses it within a few seconds.
+func Revoke(ctx context.Context, conn *broker.Conn, id string) error {
+	if validID.MatchString(id) {
+		if purged, err := conn.Meta.Purge(ctx, subjects+id, 0); err != nil || purged > 0 {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %q", ErrNoGrant, id)
+}
+
+func load(ctx context.Context, conn *broker.Conn) (map[string]record, error) {
+	stored, err := conn.Meta.List(ctx, subjects+"*")
+	records := make(map[string]record, len(stored))
+	for _, s := range stored {
+		var r record
+		if json.Unmarshal(s.Data, &r) == nil {
+			records[r.ID] = r
+		}
+	}
+	return records, err
+}
