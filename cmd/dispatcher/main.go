@@ -25,6 +25,10 @@ type root struct {
 
 	Nodes nodesCmd `cmd:"" help:"List, revoke or delete nodes."`
 
+	Watch watchCmd `cmd:"" help:"Print nodes' connects and disconnects as they happen."`
+
+	Kubeconfig kubeconfigCmd `cmd:"" help:"Give, list or revoke access to the REST API."`
+
 	Queue queueCmd `cmd:"" help:"Show why a node has not got something."`
 
 	Hubs hubsCmd `cmd:"" help:"List or drain hubs."`

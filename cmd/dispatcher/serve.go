@@ -17,6 +17,8 @@ type serveCmd struct {
 	Profile     bool   `help:"Also serve /debug/pprof on --metrics-addr."`
 	StartAfresh bool   `help:"Accept a store that is not the one that this replica used before."`
 	cli.Quota
+
+	apiFlags `group:"API"`
 }
 
 // serving is what the parts of a dispatcher share.
@@ -31,7 +33,9 @@ type serving struct {
 
 // parts lists what a dispatcher runs. Each checks its flags, starts its work in the group, and returns.
 func (c *serveCmd) parts() []func(context.Context, *serving) error {
-	return []func(context.Context, *serving) error{}
+	return []func(context.Context, *serving) error{
+		c.startAPI,
+	}
 }
 
 func (c *serveCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
