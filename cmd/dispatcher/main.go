@@ -35,6 +35,10 @@ type root struct {
 
 	Resync resyncCmd `cmd:"" help:"Have a node's sources send it everything again."`
 
+	Migrate migrateCmd `cmd:"" help:"Take over cloudcore's CA, edge names and record of what edges hold."`
+
+	Bench benchCmd `cmd:"" help:"Measure a test deployment."`
+
 	cli.Common
 }
 

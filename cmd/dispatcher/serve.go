@@ -19,6 +19,7 @@ type serveCmd struct {
 	cli.Quota
 
 	apiFlags `group:"API"`
+	clusterFlags
 }
 
 // serving is what the parts of a dispatcher share.
@@ -35,6 +36,7 @@ type serving struct {
 func (c *serveCmd) parts() []func(context.Context, *serving) error {
 	return []func(context.Context, *serving) error{
 		c.startAPI,
+		c.startBridge,
 	}
 }
 

@@ -42,7 +42,7 @@ func (c *Cluster) run(ctx context.Context, name string, args ...string) (*proces
 	if err != nil {
 		return nil, err
 	}
-	p := &process{cmd: exec.Command(path, args...), log: c.path(name + ".log"), done: make(chan struct{})} //nolint:noctx // It outlives ctx; Close ends it.
+	p := &process{cmd: exec.Command(path, args...), log: c.path(name + ".log"), done: make(chan struct{})} // It outlives ctx; Close ends it.
 	log, err := os.Create(p.log)
 	if err != nil {
 		return nil, err
