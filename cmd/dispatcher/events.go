@@ -47,5 +47,5 @@ func (c *eventsCmd) print(e *dispatch.Event) error {
 		Header  wire.Header     `json:"header"`
 		Route   wire.Route      `json:"route"`
 		Content json.RawMessage `json:"content"`
-	}{e.Node, e.Stored, e.Header, e.Route, wire.AppendContent(nil, e.Body)})
+	}{e.Node, e.Stored, e.Header, e.Route, wire.Content(e.Body)})
 }

@@ -32,21 +32,37 @@ func Decode(data []byte) (*Envelope, error) {
 // AppendStock appends e as a stock edge reads it. A body that is JSON goes inline, other text as a string, and
 // anything else as a base64 string. The sync flag is left out: with it a stock edge acks a pod without running it.
 func (e *Envelope) AppendStock(b []byte) []byte {
-	b = append(e.appendHead(b), `,"content":`...)
-	return append(AppendContent(b, e.Body), "}\n"...)
+	parts := e.Parts(b, true)
+	return append(append(parts[0], parts[1]...), parts[2]...)
 }
 
-// AppendContent appends a body as the JSON value that a stock edge is sent.
-func AppendContent(b, body []byte) []byte {
+// Parts encodes e in three pieces, so that a large body need not be copied. The first is appended to b.
+func (e *Envelope) Parts(b []byte, stock bool) [3][]byte {
+	if stock {
+		return [3][]byte{append(e.appendHead(b), `,"content":`...), Content(e.Body), []byte("}\n")}
+	}
+	b = append(e.appendHead(b), `,"farhub":{"kind":`...)
+	b = appendQuoted(b, string(e.Meta.Kind))
+	if e.Meta.Seq != 0 {
+		b = strconv.AppendUint(append(b, `,"seq":`...), e.Meta.Seq, 10)
+	}
+	if e.Meta.TimeoutMS != 0 {
+		b = strconv.AppendInt(append(b, `,"timeout_ms":`...), e.Meta.TimeoutMS, 10)
+	}
+	return [3][]byte{append(appendField(b, "key", e.Meta.Key), "}}\n"...), e.Body}
+}
+
+// Content returns a body as the JSON value that a stock edge is sent.
+func Content(body []byte) []byte {
 	switch {
 	case len(body) == 0:
-		return append(b, "null"...)
+		return []byte("null")
 	case jsontext.Value(body).IsValid(jsontext.AllowDuplicateNames(true)):
-		return append(b, body...)
+		return body
 	case utf8.Valid(body):
-		return appendQuoted(b, body)
+		return appendQuoted(nil, body)
 	default:
-		return append(base64.StdEncoding.AppendEncode(append(b, '"'), body), '"')
+		return append(base64.StdEncoding.AppendEncode([]byte{'"'}, body), '"')
 	}
 }
 
@@ -64,18 +80,7 @@ func DecodeNative(data []byte) (*Envelope, error) {
 }
 
 // AppendNative appends e in Farhub's protocol.
-func (e *Envelope) AppendNative(b []byte) []byte {
-	b = append(e.appendHead(b), `,"farhub":{"kind":`...)
-	b = appendQuoted(b, string(e.Meta.Kind))
-	if e.Meta.Seq != 0 {
-		b = strconv.AppendUint(append(b, `,"seq":`...), e.Meta.Seq, 10)
-	}
-	if e.Meta.TimeoutMS != 0 {
-		b = strconv.AppendInt(append(b, `,"timeout_ms":`...), e.Meta.TimeoutMS, 10)
-	}
-	b = appendField(b, "key", e.Meta.Key)
-	return append(append(b, "}}\n"...), e.Body...)
-}
+func (e *Envelope) AppendNative(b []byte) []byte { return append(e.Parts(b, false)[0], e.Body...) }
 
 // appendHead is written by hand because it runs for every frame, and the library would scan the body again.
 func (e *Envelope) appendHead(b []byte) []byte {

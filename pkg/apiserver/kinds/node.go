@@ -107,7 +107,7 @@ func (k *Kinds) call(ctx context.Context, name string, call *v1.Call, dryRun boo
 	if err != nil {
 		return nil, refusal(err)
 	}
-	call.Spec.Body, call.Status.Body = nil, &v1.JSON{Raw: wire.AppendContent(nil, reply.Body)}
+	call.Spec.Body, call.Status.Body = nil, &v1.JSON{Raw: wire.Content(reply.Body)}
 	return call, nil
 }
 
