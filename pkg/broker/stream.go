@@ -138,6 +138,8 @@ type State struct {
 	LastSeq  uint64 `json:"last_seq"`
 	// FirstTime is when the oldest message was stored.
 	FirstTime time.Time `json:"first_ts"`
+	// Copies counts the replicas that are up to date.
+	Copies int `json:"-"`
 	// Subjects counts the messages of each subject that matches the filter.
 	Subjects map[string]uint64 `json:"subjects"`
 }
@@ -154,7 +156,7 @@ func (s *Stream) State(ctx context.Context, filter string) (State, error) {
 			all[subject] = n
 		}
 		if offset += len(reply.State.Subjects); offset >= reply.Total || len(reply.State.Subjects) == 0 {
-			reply.State.Subjects = all
+			reply.State.Subjects, reply.State.Copies = all, reply.copies()
 			return reply.State, nil
 		}
 	}
@@ -175,8 +177,22 @@ type apiReply struct {
 	State   State               `json:"state"`
 	Total   int                 `json:"total"`
 	Cluster *struct {
-		Leader string `json:"leader"`
+		Leader   string               `json:"leader"`
+		Replicas []jetstream.PeerInfo `json:"replicas"`
 	} `json:"cluster"`
+}
+
+func (r *apiReply) copies() int {
+	n := 1
+	if r.Cluster != nil {
+		for _, peer := range r.Cluster.Replicas {
+			// Under load a healthy follower is often a write or two behind.
+			if !peer.Offline && (peer.Current || peer.Active > 0 && peer.Active < 3*time.Second && peer.Lag < 1000) {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // api calls JetStream by hand: nats.go needs a round trip for a stream handle first, and then reads from any replica.

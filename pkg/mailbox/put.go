@@ -86,7 +86,7 @@ func (tx *Tx) Put(it *Item) (Receipt, error) {
 	for cause, sentinel := range [...]error{CauseStale: ledger.ErrStale, CauseQueueFull: ErrQueueFull, CauseStoreFull: broker.ErrStoreFull} {
 		if err != nil && errors.Is(err, sentinel) {
 			tx.Totals.Refused[cause]++
-			tx.Refusal, tx.dirty = Refusal{Reason: clip(err.Error()), At: tx.Now}, true
+			tx.Refuse(err.Error())
 		}
 	}
 	return receipt, err

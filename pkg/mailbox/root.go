@@ -51,7 +51,7 @@ type Totals struct {
 	Refused [CauseCount]uint64   // by Cause
 }
 
-// Refusal is the last send that was refused.
+// Refusal is the last send, connection, event or request that was refused.
 type Refusal struct {
 	Reason string    `json:"reason"`
 	At     time.Time `json:"at"`

@@ -129,3 +129,8 @@ func clip(text string) string {
 	}
 	return strings.ToValidUTF8(text, "")
 }
+
+// Refuse records why something of the node's was refused, for its status.
+func (tx *Tx) Refuse(reason string) {
+	tx.Refusal, tx.dirty = Refusal{Reason: clip(reason), At: tx.Now}, true
+}
