@@ -19,7 +19,7 @@ type benchCmd struct {
 
 type benchPodsCmd struct {
 	Token    string        `required:"" help:"A join token that can enrol every node."`
-	EnrolURL string        `default:"https://127.0.0.1:10002" help:"Where edges enrol."`
+	Enrol    string        `default:"127.0.0.1:10002" help:"Where edges enrol."`
 	Hub      []string      `default:"127.0.0.1:10000" help:"WebSocket addresses. Nodes are spread over them."`
 	Measure  string        `default:"throughput" enum:"throughput,latency,catch-up,fan-out,idle" help:"One of ${enum}."`
 	Nodes    int           `default:"100" help:"The number of nodes."`
@@ -39,7 +39,7 @@ func (c *benchPodsCmd) Run(ctx context.Context) error {
 		return err
 	}
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
-	target := podbench.Target{EnrolURL: c.EnrolURL, Token: c.Token, Hubs: c.Hub, PIDs: c.PID}
+	target := podbench.Target{Enrol: c.Enrol, Token: c.Token, Hubs: c.Hub, PIDs: c.PID}
 	if target.Client, err = kubernetes.NewForConfig(config); err != nil {
 		return err
 	}

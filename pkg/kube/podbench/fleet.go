@@ -32,10 +32,10 @@ const (
 
 // Target is a cloud side and its cluster.
 type Target struct {
-	Client   kubernetes.Interface
-	EnrolURL string
-	Token    string
-	// Hubs are WebSocket addresses, as host:port. Nodes are spread evenly over them.
+	Client kubernetes.Interface
+	Enrol  string
+	Token  string
+	// Hubs are WebSocket addresses, as host:port like Enrol. Nodes are spread evenly over them.
 	Hubs []string
 	// PIDs are the cloud side's processes on this machine. With none, CPU and memory are not reported.
 	PIDs []int
@@ -70,7 +70,7 @@ func (t Target) measure(ctx context.Context, nodes int, run func(*fleet) ([]Figu
 		n := &f.nodes[i]
 		n.Name = fmt.Sprintf("%s-%d", f.name, i)
 		n.Push = func(l *hollow.Link, e *wire.Envelope) { f.push(l, n.Name, e) }
-		n.TLS, err = hollow.Enrol(ctx, t.EnrolURL, t.Token, n.Name)
+		n.TLS, err = hollow.Enrol(ctx, t.Enrol, t.Token, n.Name)
 		return err
 	})
 	if err != nil {

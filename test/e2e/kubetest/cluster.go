@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,6 +55,7 @@ type Cluster struct {
 	ca        *authority
 	server    string
 	processes []*process
+	kubectl   func() (string, error) // Finding a tool takes longer than running it.
 }
 
 // Start runs a cluster until the test ends.
@@ -71,6 +73,7 @@ func Start(tb testing.TB, opts Options) *Cluster {
 // TestMain. It returns once the cluster is ready.
 func New(ctx context.Context, dir string, opts Options) (*Cluster, error) {
 	c := &Cluster{Dir: dir}
+	c.kubectl = sync.OnceValues(func() (string, error) { return Tool(context.WithoutCancel(ctx), "kubectl") })
 	if err := c.start(ctx, opts); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("starting Kubernetes: %w", err)
@@ -196,7 +199,7 @@ func (c *Cluster) Namespace(tb testing.TB, prefix string) string {
 // Kubectl runs kubectl as the administrator and returns its standard output.
 // The error carries its standard error.
 func (c *Cluster) Kubectl(ctx context.Context, stdin string, args ...string) (string, error) {
-	path, err := Tool(ctx, "kubectl")
+	path, err := c.kubectl()
 	if err != nil {
 		return "", err
 	}
