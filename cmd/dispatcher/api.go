@@ -19,11 +19,18 @@ type apiAddr struct {
 
 type apiFlags struct {
 	apiAddr
-	APIAdvertise []string `name:"api-advertise" placeholder:"NAME,IP" help:"Names by which clients reach the API, for its certificate."`
+	APIAdvertise []string           `name:"api-advertise" placeholder:"NAME,IP" help:"Names by which clients reach the API, for its certificate."`
+	APIService   *apiserver.Service `name:"api-service" placeholder:"NAMESPACE/NAME:PORT" help:"Register the API with the cluster behind this Service, and defer to the cluster's RBAC."`
 }
 
 func (c *serveCmd) startAPI(ctx context.Context, s *serving) error {
 	cfg := apiserver.Config{Client: s.client, Tracker: s.tracker, Names: c.APIAdvertise, Metrics: s.ops.Registry}
+	if service := c.APIService; service != nil {
+		if c.APIAddr == "" || c.Kubeconfig == "" && !c.InCluster {
+			return errors.New("--api-service needs --api-addr, and --kubeconfig or --in-cluster")
+		}
+		cfg.Aggregation = &apiserver.Aggregation{Kubeconfig: c.Kubeconfig, Service: *service}
+	}
 	if c.APIAddr == "" {
 		return nil
 	}
