@@ -35,6 +35,10 @@ type root struct {
 
 	Resync resyncCmd `cmd:"" help:"Have a node's sources send it everything again."`
 
+	Backup backupCmd `cmd:"" help:"Save the store to a file, while it stays in use."`
+
+	Restore restoreCmd `cmd:"" help:"Make the store again from a backup."`
+
 	Migrate migrateCmd `cmd:"" help:"Take over cloudcore's CA, edge names and record of what edges hold."`
 
 	Bench benchCmd `cmd:"" help:"Measure a test deployment."`
