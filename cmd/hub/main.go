@@ -23,6 +23,8 @@ type root struct {
 
 	Edge edgeCmd `cmd:"" help:"Run a reference edge: join, print what arrives, and ack."`
 
+	Check checkCmd `cmd:"" help:"Check that a deployment keeps its promises, while you break it."`
+
 	cli.Common
 }
 
