@@ -25,6 +25,8 @@ type root struct {
 
 	Check checkCmd `cmd:"" help:"Check that a deployment keeps its promises, while you break it."`
 
+	Bench benchCmd `cmd:"" help:"Measure throughput, latency and cost."`
+
 	cli.Common
 }
 

@@ -39,45 +39,45 @@ func Read(ctx context.Context, c *broker.Conn, group string, handle func(context
 	if err != nil {
 		return fmt.Errorf("join group %s: %w", group, err)
 	}
+	// A small buffer, so that a slow member leaves the rest to the others.
+	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(128, 2<<20), jetstream.PullExpiry(5*time.Second))
+	if err != nil {
+		return fmt.Errorf("read group %s: %w", group, err)
+	}
+	defer handBack(c, messages)
 	for {
-		// Small pulls, so that a slow member leaves the rest to the others.
-		batch, err := consumer.FetchBytes(1<<20, jetstream.FetchMaxWait(time.Second))
-		if err == nil {
-			if err := drain(ctx, c, batch, handle); err != nil {
-				return errors.Join(err, c.NC.FlushTimeout(time.Second))
-			}
-			err = batch.Error()
-		}
+		msg, err := messages.Next(jetstream.NextContext(ctx))
 		switch {
+		case err == nil:
+			if err = context.Cause(ctx); err == nil {
+				err = deliver(ctx, c, msg, handle)
+			}
+			if err != nil {
+				_ = msg.Nak()
+				return err
+			}
 		case ctx.Err() != nil:
-			return errors.Join(context.Cause(ctx), c.NC.FlushTimeout(time.Second))
+			return context.Cause(ctx)
 		case c.Context().Err() != nil:
 			return context.Cause(c.Context())
-		case errors.Is(err, jetstream.ErrConsumerDeleted):
+		case errors.Is(err, jetstream.ErrConsumerDeleted), errors.Is(err, jetstream.ErrMsgIteratorClosed):
 			return fmt.Errorf("group %s: %w", group, err)
-		case err != nil:
-			broker.Sleep(ctx, 100*time.Millisecond) // an election, most likely
 		}
 	}
 }
 
-// drain handles a batch. After a failure it hands the rest back, so that nobody waits for their acks to time out.
-func drain(ctx context.Context, c *broker.Conn, batch jetstream.MessageBatch, handle func(context.Context, *Event) error) (failed error) {
-	var unread []jetstream.Msg
-	for msg := range batch.Messages() {
-		if failed == nil {
-			if failed = context.Cause(ctx); failed == nil {
-				failed = deliver(ctx, c, msg, handle)
-			}
+// handBack returns what was fetched and not handled, which would otherwise wait for its ack to time out.
+func handBack(c *broker.Conn, messages jetstream.MessagesContext) {
+	messages.Drain()
+	for {
+		msg, err := messages.Next(jetstream.NextMaxWait(time.Second))
+		if err != nil {
+			break
 		}
-		if failed != nil {
-			unread = append(unread, msg)
-		}
+		_ = msg.Nak()
 	}
-	for _, msg := range unread {
-		_ = msg.Nak() // otherwise it comes again after the ack wait
-	}
-	return failed
+	messages.Stop()
+	_ = c.NC.FlushTimeout(time.Second)
 }
 
 func deliver(ctx context.Context, c *broker.Conn, msg jetstream.Msg, handle func(context.Context, *Event) error) error {

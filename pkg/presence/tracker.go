@@ -16,8 +16,8 @@ import (
 	"github.com/farhub-io/farhub/pkg/wire"
 )
 
-// refreshPeriod bounds how late a Tracker learns of anything that was not announced, or whose notice it missed.
-const refreshPeriod = time.Second
+// maxRefresh bounds how late a Tracker learns of anything that was not announced, or whose notice it missed.
+const maxRefresh = 3 * time.Second
 
 // EventType says what happened to a node.
 type EventType string
@@ -79,10 +79,12 @@ func Track(ctx context.Context, store *mailbox.Store) (*Tracker, error) {
 	wg.Go(func() { t.listen(ctx) })
 	wg.Go(func() {
 		defer t.events.Shutdown()
-		for broker.Sleep(ctx, refreshPeriod) {
+		for rest := broker.Pace(0); broker.Sleep(ctx, rest); {
+			start := time.Now()
 			if err := t.refresh(ctx); err != nil && ctx.Err() == nil {
 				t.conn.Log.Warn("node status is out of date", "error", err)
 			}
+			rest = min(broker.Pace(time.Since(start)), maxRefresh)
 		}
 	})
 	t.stop = func() { _ = sub.Unsubscribe(); cancel(); wg.Wait() }

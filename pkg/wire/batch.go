@@ -82,11 +82,17 @@ func (r *BatchReader) readObject() error {
 				inString, escaped = escaped || c != '"', !escaped && c == '\\'
 				continue
 			}
+			if c == '{' && lineStart && i > 0 {
+				chunk = chunk[:i] // so that what follows can be looked at
+				break
+			}
 			// A line cut after a colon or a comma looks as if the next envelope were its value, so look at that too.
-			broken := inString || c == '{' && lineStart && (last != '[' && last != ':' && last != ',' || startsEnvelope(chunk[i:]))
-			if broken {
+			if inString || c == '{' && lineStart && (last != '[' && last != ':' && last != ',' || r.atEnvelope()) {
 				_, _ = r.in.Discard(i)
 				return fmt.Errorf("%w envelope: it is cut short at line %d", ErrInvalid, r.line)
+			} else if c == '{' && lineStart {
+				chunk, depth, last, lineStart = []byte{c}, depth+1, c, false // looking may have moved the buffer
+				break
 			}
 			switch lineStart = c == '\n'; c {
 			case '\n':
@@ -117,6 +123,7 @@ func (r *BatchReader) readObject() error {
 	}
 }
 
-func startsEnvelope(text []byte) bool {
+func (r *BatchReader) atEnvelope() bool {
+	text, _ := r.in.Peek(len(`{"header"`))
 	return bytes.HasPrefix(text, []byte(`{"header"`)) || bytes.HasPrefix(text, []byte(`{"route"`))
 }
