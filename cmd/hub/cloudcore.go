@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,6 +18,8 @@ func (f *configFile) fromCloudcore() (unused []string, err error) {
 	source, flags := f.values, settings{}
 	if kind, ok := source["kind"]; ok && !strings.EqualFold(kind.text, "CloudCore") {
 		return nil, fmt.Errorf("line %d: the kind is %q, and only CloudCore is known", kind.line, kind.text)
+	} else if !source.hasSection(cloudHub) {
+		return nil, errors.New("this looks like a cloudcore.yaml, but it has no modules.cloudHub")
 	}
 	take := func(key string) string {
 		value := source[normal(key)]
@@ -72,8 +75,10 @@ func (f *configFile) fromCloudcore() (unused []string, err error) {
 		name := f.names[key]
 		if rest, ok := strings.CutPrefix(key, cloudHub); ok && !slices.Contains(known, rest) {
 			return nil, fmt.Errorf("line %d: unknown key %q", source[key].line, name)
-		} else if parts := strings.Split(name, "."); !ok { // name the section, not each of its keys
-			name = strings.Join(parts[:min(len(parts), 1+strings.Count(key[:min(len(key), 8)], "modules."))], ".")
+		} else if parts := strings.Split(name, "."); !ok && strings.HasPrefix(key, "modules.") {
+			name = parts[0] + "." + parts[1] // the section, not each of its keys
+		} else if !ok {
+			name = parts[0]
 		}
 		if !slices.Contains(unused, name) {
 			unused = append(unused, name)

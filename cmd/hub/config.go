@@ -31,19 +31,22 @@ func normal(key string) string {
 
 // loadConfig reads --config.
 func (c *serveCmd) loadConfig(r io.Reader) (kong.Resolver, error) {
-	var document yaml.Node
-	if err := yaml.NewDecoder(io.LimitReader(cli.Text(r), 1<<20)).Decode(&document); errors.Is(err, io.EOF) {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(io.LimitReader(cli.Text(r), 1<<20))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return &configFile{}, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	} else if document.Content[0].Kind != yaml.MappingNode && document.Content[0].Tag != "!!null" {
 		return nil, errors.New("--config: the file must be lines of `key: value`")
+	} else if err := decoder.Decode(&second); !errors.Is(err, io.EOF) && (err != nil || second.Content[0].Tag != "!!null") {
+		return nil, errors.New("--config: the file must hold one document, and there is more after a `---`")
 	}
 	file := &configFile{names: map[string]string{}, values: settings{}}
 	if err := file.flatten("", document.Content[0]); err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
-	if _, ok := file.values["kind"]; !ok && !slices.ContainsFunc(slices.Collect(maps.Keys(file.values)), func(key string) bool { return strings.HasPrefix(key, "modules.") }) {
+	if _, ok := file.values["kind"]; !ok && !file.values.hasSection("modules.") {
 		return file, nil
 	}
 	var err error
@@ -98,6 +101,10 @@ func (f *configFile) Validate(app *kong.Application) error {
 		return fmt.Errorf("--config: line %d: unknown key %q; the keys are the flags in `hub serve --help`", unknown[keys[0]].line, f.names[keys[0]])
 	}
 	return nil
+}
+
+func (s settings) hasSection(prefix string) bool {
+	return slices.ContainsFunc(s.inOrder(), func(key string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 func (s settings) inOrder() []string {

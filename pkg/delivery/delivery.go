@@ -202,8 +202,8 @@ func (w *Window[T]) nextFirst(now time.Time) *Entry[T] {
 	for len(w.line) > 0 {
 		e := w.line[0]
 		blocker := w.blocker(e)
-		if blocker != nil && blocker.Tries == 0 && slices.Contains(w.flight, blocker) {
-			return nil // its ack should be on the way, and nothing may overtake e meanwhile
+		if blocker != nil && (blocker.Tries == 0 || blocker.ended) && slices.Contains(w.flight, blocker) {
+			return nil // it will soon be acked or given up on, and nothing may overtake e meanwhile
 		}
 		if w.line[0], w.line = nil, w.line[1:]; len(w.line) == 0 {
 			w.line = nil

@@ -1,0 +1,39 @@
+VERSION ?= $(shell git describe --tags --always --dirty)
+RELEASE := -s -w -X github.com/farhub-io/farhub/cmd/internal/cli.Release=$(VERSION)
+# The race detector needs a C compiler.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+.PHONY: build test tools lint bench dist clean
+
+build:
+	go build -o bin/ ./cmd/hub ./cmd/dispatcher
+
+# One package at a time: several start whole clusters.
+test: tools
+	go test $(RACE) -p 1 -timeout 30m ./...
+
+# Builds the programs that the tests run, so that no test's time goes on compiling.
+tools:
+	go build -o bin/test/ ./cmd/hub ./cmd/dispatcher
+	for tool in server kube-apiserver kube-controller-manager kubectl; do go -C test/tools tool -n $$tool >/dev/null || exit; done
+
+lint:
+	go build ./...
+	go vet ./...
+	golangci-lint run
+
+# CLOUDCORE is the path of KubeEdge's cloudcore. Without it, that comparison is left out.
+bench: build
+	bin/hub bench
+	bin/hub bench peer --nodes 2000 --durability same
+	bin/hub bench peer --nodes 10000 --durability none
+
+dist:
+	for arch in amd64 arm64; do \
+		dir=farhub-$(VERSION)-linux-$$arch; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags '$(RELEASE)' -o dist/$$dir/ ./cmd/hub ./cmd/dispatcher && \
+		cp -r README.md docs dist/$$dir/ && tar -C dist -czf dist/$$dir.tar.gz $$dir && rm -r dist/$$dir || exit; \
+	done
+
+clean:
+	rm -rf bin dist
