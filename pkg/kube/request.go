@@ -70,7 +70,7 @@ func (b *Bridge) buildRoutes() map[routeKey]route {
 		{"nodestatus", wire.OpInsert}: {b.ensureNode, onNodeRow, true},
 		{"nodestatus", wire.OpUpdate}: {b.replaceNodeStatus, onNodeRow, false},
 
-		{"lease", opQuery}:       {b.serveLease, wrapped, false},
+		{"lease", opQuery}:       {b.serveLease, wrapped, true}, // A kubelet asks while it registers.
 		{"lease", wire.OpInsert}: {b.serveLease, wrapped, false},
 		{"lease", wire.OpUpdate}: {b.serveLease, wrapped, false},
 

@@ -69,13 +69,21 @@ func startEdgemark(t *testing.T, program, name, token string, enrol, ws []string
 	cmd.Stderr = log
 	in, out := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
 	check(t, cmd.Start())
+	exited := make(chan struct{})
 	t.Cleanup(func() {
-		if _ = cmd.Wait(); t.Failed() {
+		if <-exited; t.Failed() {
 			log := e.Log()
 			t.Logf("edgemark:\n%s", log[max(0, len(log)-8000):])
 		}
 	})
-	must(bufio.NewReader(out).ReadString('\n'))(t)
+	_, err := bufio.NewReader(out).ReadString('\n')
+	go func() {
+		defer close(exited)
+		if err := cmd.Wait(); t.Context().Err() == nil {
+			t.Errorf("edgemark ended by itself: %v", err)
+		}
+	}()
+	check(t, err)
 	e.forward(t, must(listenIn(cmd.Process.Pid, 10000))(t), &e.ws)
 	e.forward(t, must(listenIn(cmd.Process.Pid, 10002))(t), &e.enrol)
 	must(io.WriteString(in, "go\n"))(t)
