@@ -143,7 +143,8 @@ func (p *pass) send(it Item) error {
 		return nil
 	case it.Hold, !ours && r.Owner != "" && !r.Deleted:
 		return nil
-	case it.Derived && p.behind, p.outdated(it), ours && r.Version > it.Version, reply.Version > it.Version:
+	case p.behind, ours && r.Version > it.Version, reply.Version > it.Version:
+		// Behind, even an item that the ledger has no quarrel with may be one that has come and gone.
 		p.waiting = true
 		return nil
 	}

@@ -12,7 +12,6 @@ package reconcile
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,7 +20,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
@@ -59,6 +57,7 @@ type Reconciler struct {
 	store    *mailbox.Store
 	log      *slog.Logger
 	replicas replicas
+	changes  gatherer
 	queue    workqueue.TypedRateLimitingInterface[string]
 	warnings rate.Sometimes
 
@@ -70,12 +69,6 @@ type Reconciler struct {
 	known map[string]seen
 }
 
-// seen is a node's root at the end of our last pass, or zero if we have made none.
-type seen struct {
-	rev, fill uint64
-	deleted   bool
-}
-
 // New returns a Reconciler that does nothing until Run. Close it in any case.
 func New(store *mailbox.Store, cfg Config) *Reconciler {
 	r := &Reconciler{
@@ -85,6 +78,7 @@ func New(store *mailbox.Store, cfg Config) *Reconciler {
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 30*time.Second)),
 		warnings: rate.Sometimes{First: 10, Interval: time.Second},
 		known:    map[string]seen{},
+		changes:  gatherer{wake: make(chan struct{}, 1)},
 	}
 	metrics := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"source": cfg.Owner}, cfg.Metrics))
 	r.sent = metrics.NewCounterVec(prometheus.CounterOpts{
@@ -108,7 +102,7 @@ func (r *Reconciler) Owns(node string) bool { return r.replicas.owns(node) }
 // Changed says that what a node should hold may have changed. It does not block.
 func (r *Reconciler) Changed(node string) {
 	if r.Owns(node) {
-		r.queue.Add(node)
+		r.changes.add(node)
 	}
 }
 
@@ -135,6 +129,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 			}
 		})
 	}
+	wg.Go(func() { r.changes.run(ctx, r.queue.Add) })
 	var cursor mailbox.Cursor
 	wg.Go(func() { r.every(ctx, auditEvery, func() error { return r.audit(ctx, &cursor) }) })
 	r.every(ctx, beat, func() error {
@@ -157,35 +152,6 @@ func (r *Reconciler) every(ctx context.Context, period time.Duration, do func() 
 			r.warnings.Do(func() { r.log.Warn("cannot reach the store; trying again", "error", err) })
 		}
 	}
-}
-
-// onNotice refills a node at once. A plain reconnect needs nothing: its queue is waiting for it.
-func (r *Reconciler) onNotice(msg *nats.Msg) {
-	var node mailbox.Summary
-	if json.Unmarshal(msg.Data, &node) != nil {
-		return
-	}
-	r.mu.Lock()
-	last := r.known[node.Name]
-	r.mu.Unlock()
-	if last.rev == 0 || last.fill != node.Fill || last.deleted {
-		r.Changed(node.Name)
-	}
-}
-
-// audit looks again at every node whose root has changed since our last pass.
-func (r *Reconciler) audit(ctx context.Context, cursor *mailbox.Cursor) error {
-	roots, err := r.store.Changed(ctx, cursor, nil)
-	for _, root := range roots {
-		r.mu.Lock()
-		last := r.known[root.Node]
-		r.known[root.Node] = last
-		r.mu.Unlock()
-		if last.rev < root.Rev {
-			r.Changed(root.Node)
-		}
-	}
-	return err
 }
 
 func (r *Reconciler) next(ctx context.Context) bool {
@@ -261,9 +227,7 @@ func (r *Reconciler) commit(ctx context.Context, node string, whole bool) (*pass
 		r.sent.WithLabelValues(operation).Inc()
 	}
 	if p.owned && root.Rev > 0 {
-		r.mu.Lock()
-		r.known[node] = seen{root.Rev, root.Fill, root.Identity.Barred == wire.ReasonDeleted}
-		r.mu.Unlock()
+		r.remember(root, p.waiting)
 	}
 	return p, nil
 }

@@ -163,6 +163,14 @@ func TestReplies(t *testing.T) {
 	expect(t, r)
 }
 
+func TestReplicaThatIsBehindStartsNothing(t *testing.T) {
+	source, r := setUp(t)
+	source.set(3, item("q", "q", 3))
+	expect(t, r, "insert q q 3")
+	source.set(1, item("p", "p", 1)) // It was deleted at 2, before anyone sent it.
+	expect(t, r)
+}
+
 // Replicas that all think they own the node make passes from any point in the source's history.
 func TestLaggingReplicasNeverTakeANodeBack(t *testing.T) {
 	source, r := setUp(t)
@@ -257,4 +265,14 @@ func TestReplicasShareNodesAndTakeOver(t *testing.T) {
 	_, err := store.Update(t.Context(), "n0", func(tx *mailbox.Tx) error { tx.Refill(); return nil })
 	check(t, err)
 	await(t, store, "n0", "insert pod b 3")
+
+	// No notice tells of a dropped entry.
+	source.set(4, item("pod", "b", 4))
+	b.Changed("n0")
+	eventually(t, func() bool {
+		root, err := store.Update(t.Context(), "n0", func(tx *mailbox.Tx) error { tx.End(tx.Last, mailbox.Dropped); return nil })
+		check(t, err)
+		return root.Totals.Ended[mailbox.Dropped] > 0
+	})
+	await(t, store, "n0", "insert pod b 4")
 }

@@ -57,6 +57,7 @@ type fleet struct {
 	nodes    []hollow.Node
 	links    []*hollow.Link
 	ackDelay time.Duration
+	joined   bool // something has been made in Kubernetes
 	awaited  atomic.Pointer[arrivals]
 }
 
@@ -108,6 +109,7 @@ func (f *fleet) disconnect() {
 // that the cloud side is serving every node.
 func (f *fleet) join(ctx context.Context, configMap *corev1.ConfigMap) error {
 	core := f.Client.CoreV1()
+	f.joined = true
 	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.name}}, metav1.CreateOptions{}); err != nil {
 		return err
 	}
@@ -143,8 +145,13 @@ func (f *fleet) remove(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 	defer cancel()
 	defer f.disconnect() // Last, so that the deletes are acked.
+	if !f.joined {
+		return nil
+	}
 	core, now := f.Client.CoreV1(), *metav1.NewDeleteOptions(0)
-	err := core.Pods(f.name).DeleteCollection(ctx, now, metav1.ListOptions{})
+	err := each(ctx, len(f.nodes), func(ctx context.Context, i int) error { // All in one request can outlast its timeout.
+		return core.Pods(f.name).DeleteCollection(ctx, now, metav1.ListOptions{FieldSelector: "spec.nodeName=" + f.nodes[i].Name})
+	})
 	if err := core.Namespaces().Delete(ctx, f.name, now); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
