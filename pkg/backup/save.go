@@ -158,7 +158,7 @@ func (s *saver) api(ctx context.Context) error {
 	if err != nil || state.Msgs == 0 {
 		return err
 	}
-	consumer, err := s.conn.JS.OrderedConsumer(ctx, stream.Name, jetstream.OrderedConsumerConfig{InactiveThreshold: 10 * time.Second})
+	consumer, err := s.conn.JS.OrderedConsumer(ctx, stream.Name, jetstream.OrderedConsumerConfig{InactiveThreshold: 10 * time.Second, MaxResetAttempts: 3})
 	if err != nil {
 		return err
 	}

@@ -152,7 +152,7 @@ func Spare(ctx context.Context, c *broker.Conn, ids map[string]bool) error {
 		return err
 	}
 	reader, err := c.JS.OrderedConsumer(ctx, c.Events.Name, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{c.Events.Prefix + "*." + sharedClass}, HeadersOnly: true, InactiveThreshold: 5 * time.Second,
+		FilterSubjects: []string{c.Events.Prefix + "*." + sharedClass}, HeadersOnly: true, InactiveThreshold: 5 * time.Second, MaxResetAttempts: 2,
 	})
 	if err != nil {
 		return err

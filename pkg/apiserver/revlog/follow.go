@@ -60,7 +60,8 @@ func (l *Log) replay(ctx context.Context) (*state, feed, error) {
 	if err != nil {
 		return nil, feed{}, err
 	}
-	consumer, err := l.conn.JS.OrderedConsumer(ctx, l.stream.Name, jetstream.OrderedConsumerConfig{InactiveThreshold: 30 * time.Second})
+	// A reset heeds no context, so without a limit Close would wait for ever for a store that is gone.
+	consumer, err := l.conn.JS.OrderedConsumer(ctx, l.stream.Name, jetstream.OrderedConsumerConfig{InactiveThreshold: 30 * time.Second, MaxResetAttempts: 2})
 	if err != nil {
 		return nil, feed{}, err
 	}
