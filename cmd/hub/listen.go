@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/pires/go-proxyproto"
+
 	"github.com/farhub-io/farhub/cmd/internal/cli"
 	"github.com/farhub-io/farhub/pkg/hub"
 )
@@ -17,10 +19,17 @@ type listenFlags struct {
 	QUICAddr   string `name:"quic-addr" default:":10001" help:"Serve edges over QUIC here."`
 	EnrolAddr  string `default:":10002" help:"Serve enrolment here."`
 	UnixSocket string `placeholder:"PATH" help:"Serve KubeEdge's CSI driver on this owner-only socket."`
+
+	TrustedProxies []string `placeholder:"IP,CIDR" help:"Balancers that must start each TCP connection with a PROXY header, which gives the edge's address. Nobody else may send one."`
 }
 
 // listen opens the sockets, and returns their addresses as pairs for a log. After a failure the process is to exit.
 func (f *listenFlags) listen() (l hub.Listeners, addresses []any, err error) {
+	// A stranger's header is not read at all, so it fails the TLS handshake.
+	policy, err := proxyproto.PolicyFromRanges(f.TrustedProxies, proxyproto.REQUIRE, proxyproto.SKIP)
+	if err != nil {
+		return l, nil, fmt.Errorf("--trusted-proxies: %w", err)
+	}
 	for _, tcp := range []struct {
 		flag, addr string
 		into       *net.Listener
@@ -30,6 +39,9 @@ func (f *listenFlags) listen() (l hub.Listeners, addresses []any, err error) {
 		}
 		if *tcp.into, err = cli.Listen("--"+tcp.flag, tcp.addr); err != nil {
 			return l, nil, err
+		}
+		if len(f.TrustedProxies) > 0 {
+			*tcp.into = &proxyproto.Listener{Listener: *tcp.into, ConnPolicy: policy}
 		}
 		addresses = append(addresses, tcp.flag, (*tcp.into).Addr().String())
 	}

@@ -71,11 +71,11 @@ type Reconciler struct {
 
 // New returns a Reconciler that does nothing until Run. Close it in any case.
 func New(store *mailbox.Store, cfg Config) *Reconciler {
+	waiting := &line{}
 	r := &Reconciler{
 		owner: cfg.Owner, source: cfg.Source, store: store, log: store.Conn().Log.With("source", cfg.Owner),
 		replicas: replicas{conn: store.Conn(), role: "reconcile-" + cfg.Owner, id: wire.NewID()},
-		queue: workqueue.NewTypedRateLimitingQueue(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 30*time.Second)),
+		queue: waiting.queue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 30*time.Second)),
 		warnings: rate.Sometimes{First: 10, Interval: time.Second},
 		known:    map[string]seen{},
 		changes:  gatherer{wake: make(chan struct{}, 1)},
@@ -90,6 +90,9 @@ func New(store *mailbox.Store, cfg Config) *Reconciler {
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "farhub_reconcile_queued_nodes", Help: "Nodes waiting to be compared with a source.",
 	}, func() float64 { return float64(r.queue.Len()) })
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "farhub_reconcile_lag_seconds", Help: "How long the first of those nodes has waited.",
+	}, func() float64 { return waiting.lag().Seconds() })
 	return r
 }
 

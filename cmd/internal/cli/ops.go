@@ -30,6 +30,7 @@ type Ops struct {
 func StartOps(addr string, profile bool, log *slog.Logger) (*Ops, error) {
 	o := &Ops{Registry: prometheus.NewRegistry()}
 	o.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	o.describe()
 	mux := http.NewServeMux()
 	o.server = &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	if addr == "" {
