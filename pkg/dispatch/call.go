@@ -110,8 +110,6 @@ func failure(answer *nats.Msg) error {
 	switch answer.Header.Get(broker.HeaderFailure) {
 	case "":
 		return nil
-	case broker.FailureOffline:
-		return ErrOffline
 	case broker.FailureBusy:
 		return fmt.Errorf("%w: %s", ErrBusy, answer.Data)
 	case broker.FailureInvalid:

@@ -39,8 +39,10 @@ func (h *Hub) startCall(node string, msg *nats.Msg) {
 			result, failure = s.call(msg)
 		}
 		if failure != nil {
-			result = failure.kind
-			h.failCall(msg, failure)
+			// While a node moves, two hubs hear its calls, so neither can promise that it did not get one.
+			if result = failure.kind; result != broker.FailureOffline {
+				h.failCall(msg, failure)
+			}
 		}
 		h.metrics.calls.WithLabelValues(result).Inc()
 		h.mu.Lock()
@@ -49,15 +51,13 @@ func (h *Hub) startCall(node string, msg *nats.Msg) {
 	})
 }
 
-// answerProbe tells a caller whether its call is still in progress here.
+// answerProbe tells a caller that its call is still in progress here. Otherwise another hub may have it.
 func (h *Hub) answerProbe(msg *nats.Msg) {
 	h.mu.Lock()
 	known := h.calls[string(msg.Data)]
 	h.mu.Unlock()
 	if known {
 		_ = msg.Respond(nil)
-	} else {
-		h.failCall(msg, &callFailure{kind: broker.FailureLost})
 	}
 }
 
