@@ -18,8 +18,12 @@ import (
 // maxMarks is how many processes may write to a node while another waits to learn what became of its write.
 const maxMarks = 8
 
+// behindPause is the wait before asking again a leader whose answer was older than what is known.
+const behindPause = 50 * time.Millisecond
+
 var (
 	errPageLost = errors.New("a page that the node's record refers to is not in the store; restore a backup, or delete the node")
+	errBehind   = fmt.Errorf("%w: the node's record is older than it was a moment ago", broker.ErrUnavailable)
 	errRecheck  = errors.New("decided on a root that may be old")
 )
 
@@ -51,8 +55,9 @@ func (s *Store) commit(node string, base *Root, ops []*op) *Root {
 // race makes attempts until one is not overtaken by another writer.
 func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 	var unsure, fromLeader bool
-	var missedAt uint64
+	var missedAt, newest uint64
 	for start, lost := time.Now(), 0; ; base = nil {
+		began := time.Now()
 		if base == nil {
 			read := s.RecentRoot
 			if fromLeader {
@@ -62,6 +67,15 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 				return nil, err
 			}
 		}
+		if base.Rev < newest {
+			// Even a leader can be behind, for the seconds until it finds that it has been cut off.
+			if time.Since(start) > broker.RetryBudget || fromLeader && !broker.Sleep(s.ctx, behindPause) {
+				return nil, errBehind
+			}
+			fromLeader = true
+			continue
+		}
+		newest = base.Rev
 		tx := s.begin(s.ctx, base)
 		tx.unsure = unsure
 		for _, o := range ops {
@@ -86,8 +100,8 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 			unsure = unsure || errors.Is(err, broker.ErrMaybeMine)
 			if lost++; lost >= 3 {
 				fromLeader = true // the replica that we read from may be behind
-				s.askToYield(node)
-				broker.Sleep(s.ctx, rand.N(min(time.Duration(lost)*time.Millisecond, yieldFor/2)))
+				s.askToYield(node, 2*time.Since(began))
+				broker.Sleep(s.ctx, rand.N(min(time.Duration(lost)*time.Millisecond, minYield/2)))
 			}
 		}
 	}
@@ -117,14 +131,11 @@ func (s *Store) write(tx *Tx, base *Root) error {
 	mine := mark{s.writer, s.commits.Add(1)}
 	tx.marks = append(slices.DeleteFunc(tx.marks, func(m mark) bool { return m.writer == s.writer }), mine)
 	tx.marks = tx.marks[max(0, len(tx.marks)-maxMarks):]
-	rev, err := shard.Swap(s.ctx, tx.place.Queue+broker.LiveRoot, tx.encode(), base.Rev)
+	rev, now, err := s.swap(shard, tx, base)
 	switch {
 	case errors.Is(err, broker.ErrMaybeMine):
 		// The pages are left to the collector, since a root may refer to them.
-		now, readErr := s.Root(s.ctx, tx.Node)
-		if readErr != nil {
-			return readErr
-		} else if slices.Contains(now.marks, mine) {
+		if slices.Contains(now.marks, mine) {
 			tx.Root = now
 		} else if len(now.marks) < maxMarks || slices.Contains(base.marks, now.marks[0]) {
 			return broker.ErrConflict // our mark would still be there
@@ -147,10 +158,27 @@ func (s *Store) write(tx *Tx, base *Root) error {
 	committed := time.Now()
 	for _, body := range tx.bodies {
 		if err := body.Keep(s.ctx, s.conn, committed); err != nil {
-			return err
+			return fmt.Errorf("%w: the entry is stored, and its body may not be: %s", broker.ErrUnavailable, err.Error())
 		}
 	}
 	return nil
+}
+
+// swap stores the root. With ErrMaybeMine it returns one that has replaced base, since only from then on is it
+// certain that an unanswered write will not land later.
+func (s *Store) swap(shard *broker.Stream, tx *Tx, base *Root) (rev uint64, now *Root, err error) {
+	for start, data, unanswered := time.Now(), tx.encode(), false; ; unanswered = true {
+		rev, err = shard.Swap(s.ctx, tx.place.Queue+broker.LiveRoot, data, base.Rev)
+		if err == nil || !unanswered && !errors.Is(err, broker.ErrMaybeMine) {
+			return rev, nil, err
+		} else if now, err = s.Root(s.ctx, tx.Node); err != nil {
+			return 0, nil, err
+		} else if now.Rev > base.Rev {
+			return 0, now, broker.ErrMaybeMine
+		} else if time.Since(start) > broker.RetryBudget || !broker.Sleep(s.ctx, behindPause) {
+			return 0, nil, errBehind
+		}
+	}
 }
 
 // announce tells watchers at once. One that misses it finds out from its next Census.

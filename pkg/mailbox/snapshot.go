@@ -35,7 +35,7 @@ func (s *Store) Snapshot(ctx context.Context, root *Root) (*Snapshot, error) {
 		} else if time.Since(start) > broker.RetryBudget {
 			return nil, fmt.Errorf("%w: other writers kept changing node %s", broker.ErrUnavailable, root.Node)
 		}
-		s.askToYield(root.Node)
+		s.askToYield(root.Node, minYield)
 		missedAt := root.Rev
 		if root, err = s.Root(ctx, root.Node); err != nil {
 			return nil, err

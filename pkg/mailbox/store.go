@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,8 +20,6 @@ const (
 	shardWorkers = 32
 	commitOps    = 1024
 	commitBytes  = 4 << 20
-	// yieldFor is long enough for another process to read, write pages and commit.
-	yieldFor = 30 * time.Millisecond
 )
 
 // Store reads and changes nodes' roots. It is safe for concurrent use.
@@ -45,17 +41,17 @@ type Store struct {
 
 type lane struct {
 	mu      sync.Mutex
-	boxes   map[string]*box // nodes with changes waiting or in flight
+	boxes   map[string]*box      // nodes with changes waiting or in flight
+	yields  map[string]time.Time // nodes left to another process, and until when
 	ready   []*box
 	workers int
 	closed  bool
 }
 
 type box struct {
-	node  string
-	ops   []*op
-	yield time.Time
-	last  *Root // belongs to the worker that has the box
+	node string
+	ops  []*op
+	last *Root // belongs to the worker that has the box
 }
 
 // op is one change. apply may run several times; done runs once, after the last.
@@ -191,7 +187,7 @@ func (s *Store) work(l *lane) {
 		for size := 0; n < len(b.ops) && n < commitOps && size < commitBytes; n++ {
 			size += b.ops[n].size
 		}
-		ops, yield := b.ops[:n:n], time.Until(b.yield)
+		ops, yield := b.ops[:n:n], time.Until(l.yields[b.node])
 		b.ops = b.ops[n:]
 		l.mu.Unlock()
 
@@ -213,24 +209,6 @@ func (s *Store) work(l *lane) {
 		l.ready = append(l.ready, b)
 	}
 	l.workers--
-}
-
-// askToYield keeps a process that writes to a node without pause from starving this one.
-func (s *Store) askToYield(node string) {
-	_ = s.conn.NC.Publish(broker.YieldSubject, []byte(strconv.FormatUint(s.writer, 10)+" "+node))
-}
-
-func (s *Store) onYield(msg *nats.Msg) {
-	writer, node, _ := strings.Cut(string(msg.Data), " ")
-	if writer == strconv.FormatUint(s.writer, 10) {
-		return
-	}
-	l := &s.lanes[s.conn.Place(node).Shard]
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if b := l.boxes[node]; b != nil {
-		b.yield = time.Now().Add(yieldFor)
-	}
 }
 
 // Root reads a node's record from the leader, so it shows every finished change.
