@@ -91,6 +91,8 @@ func Dial(cfg Config) (*Conn, error) {
 		nats.PingInterval(3 * time.Second),
 		nats.MaxPingsOutstanding(3),
 		nats.FlusherTimeout(10 * time.Second),
+		// Otherwise a write that times out is dropped from a connection that lives on, subscriptions and all.
+		nats.ReconnectOnFlusherError(),
 		// Callers retry by themselves; a buffer would replay calls that they have given up on.
 		nats.ReconnectBufSize(-1),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {

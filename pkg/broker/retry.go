@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -92,6 +93,10 @@ func transient(err error) bool {
 			return false
 		}
 		return api.Code == 503 || api.Code == 429
+	}
+	// nats.go writes a large message on the caller's goroutine, and returns the socket's error as it is.
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return true
 	}
 	for _, passing := range []error{
 		errAgain, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrReconnectBufExceeded,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,6 +41,7 @@ type Stream struct {
 	conn  *Conn
 	gets  getQueue
 	usage usage
+	acked atomic.Uint64 // the highest sequence that a write of ours has been given
 }
 
 func (c *Conn) stream(name, subject string) *Stream {
@@ -65,8 +67,10 @@ func (s *Stream) Publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	var ack struct {
 		Error *jetstream.APIError `json:"error"`
 		Seq   uint64              `json:"seq"`
+		// Duplicate comes with the sequence of an earlier message.
+		Duplicate bool `json:"duplicate"`
 	}
-	tries := 0
+	tries, before := 0, s.acked.Load()
 	err := s.conn.Retry(ctx, func(ctx context.Context) error {
 		tries++
 		reply, err := s.conn.NC.RequestMsgWithContext(ctx, msg)
@@ -88,10 +92,16 @@ func (s *Stream) Publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 		case code == jetstream.JSErrCodeStreamWrongLastSequence, code == codeWriteInFlight:
 			return ErrConflict
 		case code == codeNoResources, code == codeAccountFull, code == codeStoreFailed && !strings.Contains(ack.Error.Description, "closed"):
+			if tries > 1 { // ErrStoreFull would promise that nothing was stored
+				return fmt.Errorf("%w: %s", ErrUnavailable, ack.Error.Description)
+			}
 			return fmt.Errorf("%w: %s", ErrStoreFull, ack.Error.Description)
 		}
 		return ack.Error
 	})
+	if err == nil && !ack.Duplicate {
+		err = s.noteAck(before, ack.Seq)
+	}
 	return ack.Seq, err
 }
 

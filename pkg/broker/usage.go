@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 )
 
 // usage estimates a stream's size: what its leader last said, plus what this process has added since.
 type usage struct {
+	asking singleflight.Group
+
 	mu    sync.Mutex
 	bytes int64
 	asked time.Time
@@ -30,18 +34,35 @@ func (s *Stream) Limit() int64 {
 func (s *Stream) Reserve(ctx context.Context, n int) error {
 	u, limit := &s.usage, s.Limit()
 	u.mu.Lock()
-	defer u.mu.Unlock()
-	over := u.bytes+int64(n) > limit
-	if age := time.Since(u.asked); age > time.Second || over && age > 50*time.Millisecond {
-		state, err := s.State(ctx, "")
-		if err != nil {
-			return err
+	over, age := u.bytes+int64(n) > limit, time.Since(u.asked)
+	u.mu.Unlock()
+	if age > time.Second || over && age > 50*time.Millisecond {
+		// Shared, so that while the store is away each caller waits for one RetryBudget, and not for everyone's in turn.
+		select {
+		case result := <-u.asking.DoChan("", func() (any, error) { return nil, s.measure() }):
+			if result.Err != nil {
+				return result.Err
+			}
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
 		}
-		u.bytes, u.asked = state.Bytes, time.Now()
 	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
 	if u.bytes+int64(n) > limit {
 		return fmt.Errorf("%w: %s holds %d of %d bytes", ErrStoreFull, s.Name, u.bytes, limit)
 	}
 	u.bytes += int64(n)
+	return nil
+}
+
+func (s *Stream) measure() error {
+	state, err := s.State(s.conn.ctx, "")
+	if err != nil {
+		return err
+	}
+	s.usage.mu.Lock()
+	defer s.usage.mu.Unlock()
+	s.usage.bytes, s.usage.asked = state.Bytes, time.Now()
 	return nil
 }

@@ -54,6 +54,9 @@ func (in *inbox) take() (a arrival, ok bool) {
 func (c *Client) handleMessages(ctx context.Context) {
 	for in := &c.inbox; ctx.Err() == nil; {
 		a, ok := in.take()
+		if ok && a.link.ctx.Err() == nil {
+			in.seen.distrust(a.link.welcome.Generation, a.Envelope)
+		}
 		switch {
 		case !ok:
 			select {
@@ -79,6 +82,7 @@ const (
 // seen remembers what has been handled, by position in the queue and not by version, so that a resync gets through.
 type seen struct {
 	generation string
+	newest     int64 // the latest timestamp of any entry
 	runs       []run // of handled positions, in order
 	// keys has the newest position given to the handler for each key. When it is full it becomes older.
 	keys, older map[string]uint64
@@ -89,6 +93,15 @@ type run struct{ from, to uint64 }
 func (s *seen) find(seq uint64) int {
 	i, _ := slices.BinarySearchFunc(s.runs, seq, func(r run, seq uint64) int { return cmp.Compare(r.to, seq) })
 	return i
+}
+
+// distrust forgets everything if an entry that seems handled is newer than any that came. A repeat keeps its
+// timestamp, so the store's disks must have been put back, with no replica running to give it a new generation.
+func (s *seen) distrust(generation string, e *wire.Envelope) {
+	if s.has(generation, wire.Meta{Seq: e.Meta.Seq}) && e.Header.Timestamp > s.newest {
+		*s = seen{generation: generation}
+	}
+	s.newest = max(s.newest, e.Header.Timestamp)
 }
 
 // has reports whether an entry was handled already, or a later one for its key was.
