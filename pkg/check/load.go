@@ -74,6 +74,8 @@ func (n *node) message(index int, s send) dispatch.Message {
 	if s.kind == state {
 		m.Key, m.Version, m.Delete = fmt.Sprint("check/state/", s.key), uint64(index)+1, s.deleted
 		m.Resource = m.Key
+	} else if s.kind == call {
+		m.Resource = "check/call/c"
 	}
 	// A JSON string, which a stock edge gets unchanged.
 	random := rand.NewPCG(uint64(crc32.ChecksumIEEE([]byte(n.name))), uint64(index))
