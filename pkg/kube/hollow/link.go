@@ -77,7 +77,7 @@ func (l *Link) keepalive() {
 
 func (l *Link) read() {
 	defer close(l.done)
-	defer l.conn.Close()
+	defer func() { _ = l.conn.Close() }()
 	for {
 		_, frame, err := l.conn.ReadMessage()
 		if err != nil {

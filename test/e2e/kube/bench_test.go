@@ -14,6 +14,7 @@ import (
 
 	"github.com/farhub-io/farhub/pkg/kube/podbench"
 	"github.com/farhub-io/farhub/test/e2e/kubetest"
+	"github.com/farhub-io/farhub/test/e2e/rig"
 )
 
 type measurement struct {
@@ -97,4 +98,35 @@ func farhubTarget(b *testing.B, c *cluster, replicas int) podbench.Target {
 		t.PIDs = append(t.PIDs, hub.PID(), f.startDispatcher().PID())
 	}
 	return t
+}
+
+// BenchmarkTakeover times a change to 32 nodes that is made as one of two dispatchers is killed.
+func BenchmarkTakeover(b *testing.B) {
+	s := newCluster(b, kubetest.Options{}).space(b)
+	f := startFarhub(b, s.cluster, 1)
+	f.startDispatcher()
+	edges := make([]*edge, 32)
+	for i := range edges {
+		edges[i] = f.join(b, "edge")
+		s.addPod(edges[i].Name, edges[i].Name, usesBoth)
+	}
+	change := func() {
+		value := unique("value")
+		s.setConfigMap("settings", value)
+		for _, e := range edges {
+			e.awaitRow(s.row("configmap", "settings"), value)
+		}
+	}
+	for b.Loop() {
+		b.StopTimer()
+		victim := f.startDispatcher()
+		eventually(b, "it has its share", func() bool {
+			change()
+			return must(rig.Metric(victim.Metrics, "farhub_reconcile_sent_total"))(b) > 0
+		})
+		time.Sleep(2 * time.Second) // The other notices within a second, and lets go.
+		b.StartTimer()
+		victim.Kill()
+		change()
+	}
 }

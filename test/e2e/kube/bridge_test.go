@@ -99,7 +99,7 @@ func (f *farhub) metric(t *testing.T, prefix string) (sum float64) {
 }
 
 // enrolled returns an edge that has a certificate and is not connected.
-func (f *farhub) enrolled(t *testing.T, name, token string) *edge {
+func (f *farhub) enrolled(t testing.TB, name, token string) *edge {
 	t.Helper()
 	e := f.newEdge(t, name)
 	e.TLS = must(hollow.Enrol(t.Context(), f.enrol[0], token, name))(t)

@@ -5,11 +5,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/farhub-io/farhub/pkg/kube/hollow"
 	"github.com/farhub-io/farhub/test/e2e/rig"
 )
 
@@ -70,4 +72,57 @@ func startCloudcore(t testing.TB, path string, c *cluster) *cloudcore {
 	secret := must(c.Client.CoreV1().Secrets("kubeedge").Get(t.Context(), "tokensecret", metav1.GetOptions{}))(t)
 	cc.token = string(secret.Data["tokendata"])
 	return cc
+}
+
+// A simulated edge moves from the real cloudcore to Farhub and back, with the certificate that cloudcore gave it.
+func TestRealCloudcore(t *testing.T) {
+	path := program(t, "FARHUB_CLOUDCORE")
+	s := startCluster(t).space(t)
+	prepareForCloudcore(t, s.cluster)
+	cc, f := startCloudcore(t, path, s.cluster), startFarhub(t, s.cluster, 2)
+	e := f.newEdge(t, "site.edge-1")
+	moveTo := func(hubs ...string) {
+		e.stop()
+		e.hubs = hubs
+		e.connect()
+	}
+	e.TLS = must(hollow.Enrol(t.Context(), cc.enrol, cc.token, e.Name))(t)
+	moveTo(cc.ws)
+	check(t, e.register())
+	e.runPods()
+	s.setConfigMap("settings", "first")
+	s.setSecret("creds", "same")
+	gone := s.addPod("gone", e.Name, "")
+	s.addPod("same", e.Name, usesBoth)
+	s.awaitRunning("gone")
+	s.awaitRunning("same")
+	eventually(t, "cloudcore has recorded every ack", func() bool {
+		acked := must(s.Kubectl(t.Context(), "", "-n", s.name, "get", "objectsyncs", "-o", "jsonpath={.items[*].status.objectResourceVersion}"))(t)
+		versions := strings.Fields(acked)
+		return len(versions) == 4 && !slices.Contains(versions, "0") && slices.Contains(versions, s.getPod("same").ResourceVersion)
+	})
+
+	report := must(f.migrate(t))(t)
+	equal(t, "nodes, records and addresses", []any{report.Nodes, report.Records, report.Addresses}, []any{1, 4, []string{"127.0.0.1"}})
+	f.startDispatcher()
+	cc.Kill()
+	s.deletePod("gone", 0)
+	s.setConfigMap("settings", "second")
+	must(f.migrate(t))(t)
+	before := append(e.got("/pod/same"), e.got("/secret/")...)
+	moveTo(f.ws...)
+	e.awaitRow(s.row("configmap", "settings"), "second")
+	eventually(t, "the kubelet drops the deleted pod", func() bool { return e.pod(gone.UID) == nil })
+	s.addPod("new", e.Name, usesBoth)
+	s.awaitRunning("new")
+	equal(t, "pushes of what the edge had", append(e.got("/pod/same"), e.got("/secret/")...), before)
+
+	late := f.enrolled(t, "late", f.run(t, "token", "create"))
+	f.dispatchers[0].Stop()
+	cc = startCloudcore(t, path, s.cluster)
+	moveTo(cc.ws)
+	s.deleteGracefully("new")
+	late.hubs = []string{cc.ws}
+	late.connect()
+	check(t, late.register())
 }

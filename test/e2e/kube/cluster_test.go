@@ -132,7 +132,7 @@ func (c *cluster) apply(t testing.TB, namespace, manifests string) {
 	must(c.Kubectl(t.Context(), manifests, "apply", "--server-side", "--force-conflicts", "--validate=false", "-n", namespace, "-f", "-"))(t)
 }
 
-func (c *cluster) ready(t *testing.T, name string) bool {
+func (c *cluster) ready(t testing.TB, name string) bool {
 	node, err := c.Client.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
 	if err == nil {
 		for _, condition := range node.Status.Conditions {
@@ -147,11 +147,11 @@ func (c *cluster) ready(t *testing.T, name string) bool {
 // space is one test's namespace.
 type space struct {
 	*cluster
-	t    *testing.T
+	t    testing.TB
 	name string
 }
 
-func (c *cluster) space(t *testing.T) *space { return &space{c, t, c.Namespace(t, "test")} }
+func (c *cluster) space(t testing.TB) *space { return &space{c, t, c.Namespace(t, "test")} }
 
 func (s *space) row(kind, name string) string { return s.name + "/" + kind + "/" + name }
 
@@ -170,7 +170,7 @@ func (s *space) setSecret(name, value string) *corev1.Secret {
 	return upsert(s.t, client.Create, client.Update, &corev1.Secret{ObjectMeta: meta, StringData: map[string]string{"value": value}})
 }
 
-func upsert[T any](t *testing.T, create func(context.Context, T, metav1.CreateOptions) (T, error),
+func upsert[T any](t testing.TB, create func(context.Context, T, metav1.CreateOptions) (T, error),
 	update func(context.Context, T, metav1.UpdateOptions) (T, error), object T) T {
 	t.Helper()
 	stored, err := create(t.Context(), object, metav1.CreateOptions{})
@@ -205,6 +205,12 @@ func (s *space) getPod(name string) *corev1.Pod {
 func (s *space) deletePod(name string, grace int64) {
 	s.t.Helper()
 	check(s.t, s.Client.CoreV1().Pods(s.name).Delete(s.t.Context(), name, *metav1.NewDeleteOptions(grace)))
+}
+
+func (s *space) deleteGracefully(name string) {
+	s.t.Helper()
+	s.deletePod(name, 3600) // Only the edge can finish this.
+	eventually(s.t, "pod "+name+" is gone", func() bool { return s.getPod(name) == nil })
 }
 
 func (s *space) awaitRunning(name string) {

@@ -34,8 +34,8 @@ func podRunsAndIsDeleted(t *testing.T, f *farhub, s *space) {
 	must(s.Kubectl(t.Context(), "", "label", "node", e.Name, "site=north"))(t)
 	e.awaitRow(e.nodeRow(), "north")
 
-	s.deletePod("graceful", 3600) // Only the edge can finish this.
-	eventually(t, "the pod is gone", func() bool { return s.getPod("graceful") == nil && e.pod(graceful.UID) == nil })
+	s.deleteGracefully("graceful")
+	eventually(t, "the kubelet drops the pod", func() bool { return e.pod(graceful.UID) == nil })
 	e.awaitGone(podRow(graceful))
 	s.flush(e)
 	if e.row(s.row("secret", "creds")) == "" {

@@ -28,7 +28,7 @@ import (
 // that are known by UID.
 type edge struct {
 	hollow.Node
-	t    *testing.T
+	t    testing.TB
 	hubs []string
 
 	link     atomic.Pointer[hollow.Link]
@@ -42,7 +42,7 @@ type edge struct {
 	pushes []*wire.Envelope
 }
 
-func (f *farhub) newEdge(t *testing.T, name string) *edge {
+func (f *farhub) newEdge(t testing.TB, name string) *edge {
 	t.Helper()
 	e := &edge{t: t, hubs: f.ws, rows: map[string][]byte{}, pods: map[types.UID]*corev1.Pod{}, stop: func() {}}
 	e.Node = hollow.Node{Name: name, Limiter: rate.NewLimiter(30, 60), Push: e.push}
@@ -51,7 +51,7 @@ func (f *farhub) newEdge(t *testing.T, name string) *edge {
 }
 
 // join enrols a node, connects it and registers it.
-func (f *farhub) join(t *testing.T, prefix string) *edge {
+func (f *farhub) join(t testing.TB, prefix string) *edge {
 	t.Helper()
 	e := f.enrolled(t, unique(prefix), f.token)
 	e.connect()

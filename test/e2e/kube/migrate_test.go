@@ -31,7 +31,7 @@ func (f *farhub) migrate(t *testing.T, args ...string) (bridge.Migrated, error) 
 	return report, err
 }
 
-// What cloudcore leaves in a cluster is made by hand here. TestRealEdge migrates from the real one.
+// What cloudcore leaves in a cluster is made by hand here. TestRealCloudcore migrates from the real one.
 func migration(t *testing.T, _ *farhub, s *space) {
 	f, name := startFarhub(t, s.cluster, 1), unique("site.edge")
 	if _, err := f.migrate(t, "--namespace", s.name); err == nil || !strings.Contains(err.Error(), "casecret") {

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+const realNode = "edge-1"
+
 const usesAll = usesBoth + `, automountServiceAccountToken: true, hostNetwork: true,
 	containers: [{name: app, image: "app.invalid/app:1", volumeMounts: [{name: c, mountPath: /c}, {name: s, mountPath: /s}]}]`
 
@@ -18,21 +20,15 @@ func (e *edgemark) awaitValue(t *testing.T, pod *corev1.Pod, volume, value strin
 	eventually(t, "the volume has "+value, func() bool { return e.volumeFile(string(pod.UID), volume, "value") == value })
 }
 
-func (s *space) deleteGracefully(name string) {
-	s.t.Helper()
-	s.deletePod(name, 3600) // Only the edge can finish this.
-	eventually(s.t, "pod "+name+" is gone", func() bool { return s.getPod(name) == nil })
-}
-
 // awaitLease waits for a renewal that is made from now on.
-func (s *space) awaitLease(node string) {
+func (s *space) awaitLease() {
 	s.t.Helper()
 	now := metav1.NowMicro()
-	eventually(s.t, node+" renews its lease", func() bool {
-		lease, err := s.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(s.t.Context(), node, metav1.GetOptions{})
+	eventually(s.t, realNode+" renews its lease", func() bool {
+		lease, err := s.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(s.t.Context(), realNode, metav1.GetOptions{})
 		return err == nil && now.Before(lease.Spec.RenewTime)
 	})
-	eventually(s.t, node+" is Ready", func() bool { return s.ready(s.t, node) })
+	eventually(s.t, realNode+" is Ready", func() bool { return s.ready(s.t, realNode) })
 }
 
 func TestRealEdge(t *testing.T) {
@@ -47,11 +43,11 @@ func realEdgeOnTwoHubs(t *testing.T, edgemarkPath string) {
 	f := startFarhub(t, s.cluster, 2)
 	f.startDispatcher()
 	f.startDispatcher()
-	e := startEdgemark(t, edgemarkPath, "edge-1", f.token, f.enrol, f.ws)
-	s.awaitLease("edge-1")
+	e := startEdgemark(t, edgemarkPath, realNode, f.token, f.enrol, f.ws)
+	s.awaitLease()
 
-	web := s.addPod("web", "edge-1", usesAll)
-	s.addPod("optional", "edge-1", strings.NewReplacer("settings", "extra, optional: true", "creds", "extra, optional: true").Replace(usesAll))
+	web := s.addPod("web", realNode, usesAll)
+	s.addPod("optional", realNode, strings.NewReplacer("settings", "extra, optional: true", "creds", "extra, optional: true").Replace(usesAll))
 	s.awaitRunning("optional")
 	eventually(t, "the kubelet is refused what is missing", func() bool { return strings.Contains(e.Log(), "unmarshal message to ConfigMap failed") })
 	equal(t, "phase with its objects missing", s.getPod("web").Status.Phase, corev1.PodPending)
@@ -67,16 +63,16 @@ func realEdgeOnTwoHubs(t *testing.T, edgemarkPath string) {
 	f.hubs[0].Kill()
 	s.setConfigMap("settings", "third")
 	s.deletePod("optional", 0)
-	next := s.addPod("optional", "edge-1", usesAll)
+	next := s.addPod("optional", realNode, usesAll)
 	s.awaitRunning("optional")
 	e.awaitValue(t, next, "c", "third")
-	s.awaitLease("edge-1")
+	s.awaitLease()
 	s.deleteGracefully("web")
 	s.deleteGracefully("optional")
 
 	e.addStaticPod(t, s.name)
-	eventually(t, "the mirror pod exists", func() bool { return s.getPod("static-edge-1") != nil })
-	s.awaitRunning("static-edge-1")
+	eventually(t, "the mirror pod exists", func() bool { return s.getPod("static-"+realNode) != nil })
+	s.awaitRunning("static-" + realNode)
 	equal(t, "requests denied", f.metric(t, `farhub_kube_requests_total{result="denied"`), 0)
 }
 
@@ -85,11 +81,11 @@ func realEdgeMigrates(t *testing.T, edgemarkPath, cloudcorePath string) {
 	s := startCluster(t).space(t)
 	prepareForCloudcore(t, s.cluster)
 	cc := startCloudcore(t, cloudcorePath, s.cluster)
-	e := startEdgemark(t, edgemarkPath, "edge-1", cc.token, []string{cc.enrol}, []string{cc.ws})
-	s.awaitLease("edge-1")
+	e := startEdgemark(t, edgemarkPath, realNode, cc.token, []string{cc.enrol}, []string{cc.ws})
+	s.awaitLease()
 	s.setConfigMap("settings", "first")
 	s.setSecret("creds", "secret")
-	web, gone := s.addPod("web", "edge-1", usesAll), s.addPod("gone", "edge-1", usesAll)
+	web, gone := s.addPod("web", realNode, usesAll), s.addPod("gone", realNode, usesAll)
 	s.awaitRunning("web")
 	s.awaitRunning("gone")
 	started := s.getPod("web").Status.ContainerStatuses
@@ -105,10 +101,10 @@ func realEdgeMigrates(t *testing.T, edgemarkPath, cloudcorePath string) {
 	s.deletePod("gone", 0)
 	s.setConfigMap("settings", "second")
 	e.point(f.enrol, f.ws)
-	s.awaitLease("edge-1")
+	s.awaitLease()
 	e.awaitValue(t, web, "c", "second")
 	e.awaitValue(t, gone, "c", "")
-	s.addPod("new", "edge-1", usesAll)
+	s.addPod("new", realNode, usesAll)
 	s.awaitRunning("new")
 	equal(t, "the container that ran through it all", s.getPod("web").Status.ContainerStatuses, started)
 
@@ -118,7 +114,7 @@ func realEdgeMigrates(t *testing.T, edgemarkPath, cloudcorePath string) {
 	for _, hub := range f.hubs {
 		hub.Kill()
 	}
-	s.awaitLease("edge-1")
+	s.awaitLease()
 	s.deleteGracefully("new")
 	equal(t, "the container after going back", s.getPod("web").Status.ContainerStatuses, started)
 }

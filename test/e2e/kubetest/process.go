@@ -47,7 +47,7 @@ func (c *Cluster) run(ctx context.Context, name string, args ...string) (*proces
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close()
+	defer func() { _ = log.Close() }()
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, dieWithParent()
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func freePorts(n int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer l.Close() // Held until all are chosen, so that they differ.
+		defer func() { _ = l.Close() }() // Held until all are chosen, so that they differ.
 		ports = append(ports, strconv.Itoa(l.Addr().(*net.TCPAddr).Port))
 	}
 	return ports, nil
