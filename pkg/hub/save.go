@@ -121,6 +121,7 @@ func (h *Hub) leaveAfter(s *session) {
 	for err := <-done; err != nil && broker.Sleep(h.ctx, time.Second); {
 		err = s.saveNow()
 	}
+	_ = s.up.events.Acquire(h.ctx, upstreamBytes) // so that a drain waits for the events that were read
 }
 
 // flusher is the line of sessions that have something to save.

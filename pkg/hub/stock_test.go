@@ -1,6 +1,7 @@
 package hub_test
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/binary"
@@ -246,4 +247,21 @@ func (w *world) bareQUIC(name string, creds *tls.Config) (*quic.Conn, *quic.Stre
 	got(stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(hello))), hello...)))(w)
 	got(stream.Read(make([]byte, 1)))(w)
 	return conn, stream
+}
+
+func TestOnQUICALargeBodyHoldsUpNoCall(t *testing.T) {
+	w := newWorld(t, hub.Config{WriteTimeout: time.Hour, Keepalive: time.Hour})
+	conn, ordered := w.bareQUIC("n", got(w.enrol("n", ""))(w))
+	w.send("n", dispatch.Message{Body: make([]byte, wire.MaxBody)})
+	got(io.CopyN(io.Discard, ordered, 10_000))(w) // the body has started, and is never read further
+
+	ctx, cancel := context.WithCancel(w.ctx)
+	ended := make(chan struct{})
+	go func() { _, _ = w.Call(ctx, "n", "urgent", nil); close(ended) }()
+	frame := got(io.ReadAll(got(conn.AcceptUniStream(w.ctx))(w)))(w)
+	if e := got(wire.DecodeNative(frame[4:]))(w); e.Route.Resource != "urgent" {
+		t.Errorf("got %+v", e)
+	}
+	cancel()
+	<-ended
 }
