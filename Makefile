@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty)
 RELEASE := -s -w -X github.com/farhub-io/farhub/cmd/internal/cli.Release=$(VERSION)
+# Property tests draw from this seed; 0 picks a new one.
+SEED ?= 1
 # The race detector needs a C compiler.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
@@ -10,7 +12,7 @@ build:
 
 # One package at a time: several start whole clusters.
 test: tools
-	go test $(RACE) -p 1 -timeout 30m ./...
+	RAPID_SEED=$(SEED) go test $(RACE) -p 1 -timeout 30m ./...
 
 # Builds the programs that the tests run, so that no test's time goes on compiling.
 tools:
