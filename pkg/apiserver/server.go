@@ -129,7 +129,7 @@ func (s *Server) Run(ctx context.Context) error {
 		fleet.Lead(ctx, client.Conn(),
 			fleet.Nodes(s.kinds.Nodes, tracker), fleet.Hubs(s.kinds.Hubs, tracker),
 			fleet.Tokens(s.kinds.Tokens, client), fleet.Messages(s.kinds.Messages, client.Store(), tracker),
-			fleet.Job{Name: "rollouts", Every: 100 * time.Millisecond, Start: func() (fleet.Step, func()) {
+			fleet.Job{Name: "rollouts", Every: 25 * time.Millisecond, Start: func() (fleet.Step, func()) {
 				return rollout.NewTracker(s.rollouts).Step, nil
 			}})
 	})

@@ -9,6 +9,7 @@ import (
 
 	v1 "github.com/farhub-io/farhub/pkg/apis/v1"
 	"github.com/farhub-io/farhub/pkg/apiserver/store"
+	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/ledger"
 	"github.com/farhub-io/farhub/pkg/mailbox"
 	"github.com/farhub-io/farhub/pkg/presence"
@@ -24,6 +25,7 @@ type Tracker struct {
 	// What the last step saw.
 	plan   *plan
 	at     time.Time
+	took   time.Duration
 	moving bool
 }
 
@@ -38,18 +40,23 @@ func NewTracker(source *Source) *Tracker {
 	return &Tracker{source: source, nodes: map[string]*holdings{}}
 }
 
-// Step brings the statuses up to date. Call it often: while nothing is in
-// flight it does its work only once a second.
+// Step brings the statuses up to date. Call it often: it rests by itself,
+// briefly while something is in flight, so as not to slow what it counts.
 func (k *Tracker) Step(ctx context.Context) error {
 	p := k.source.plan.Load()
 	if len(p.targets) == 0 {
 		*k = *NewTracker(k.source)
 		return nil
 	}
-	if p == k.plan && !k.moving && time.Since(k.at) < time.Second {
+	rest := broker.Pace(k.took)
+	if p != k.plan || k.moving {
+		rest = min(4*k.took, time.Second/2)
+	}
+	if time.Since(k.at) < rest {
 		return nil
 	}
-	k.plan, k.at, k.moving = p, time.Now(), false
+	defer func(began time.Time) { k.at, k.took = time.Now(), time.Since(began) }(time.Now())
+	k.plan, k.moving = p, false
 	roots, err := k.source.mail.Changed(ctx, &k.cursor, nil)
 	for _, root := range roots {
 		// The ledger changes only when an entry is added, or the node deleted.

@@ -89,7 +89,9 @@ func awaitObject[T metav1.Object](b *testing.B, s *bench, resource string, obj T
 
 // rollout times from the create until its status says that every node has acked.
 func (s *bench) rollout(b *testing.B, size int) {
+	var dispatcher, hub float64
 	for b.Loop() {
+		dispatcher, hub = dispatcher-cpu(s.dispatchers[0].Metrics), hub-cpu(s.hubs[0].Metrics)
 		name := fmt.Sprint("r", s.serial.Add(1))
 		r := &v1.Rollout{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		r.Spec.Selector, r.Spec.Resource, r.Spec.Body = &metav1.LabelSelector{}, name, body(size)
@@ -98,6 +100,7 @@ func (s *bench) rollout(b *testing.B, size int) {
 		awaitObject(b, s, "rollouts", r, func(r *v1.Rollout) bool { return int(r.Status.Acked) == s.nodes })
 
 		b.StopTimer()
+		dispatcher, hub = dispatcher+cpu(s.dispatchers[0].Metrics), hub+cpu(s.hubs[0].Metrics)
 		if got := s.got.Load() - before; int(got) < s.nodes {
 			b.Fatalf("the status has %d acks for %d receipts", s.nodes, got)
 		}
@@ -105,7 +108,11 @@ func (s *bench) rollout(b *testing.B, size int) {
 		s.settle(b, before+2*int64(s.nodes))
 		b.StartTimer()
 	}
+	b.ReportMetric(dispatcher/float64(b.N), "dispatcher-cpu-s/op")
+	b.ReportMetric(hub/float64(b.N), "hub-cpu-s/op")
 }
+
+func cpu(metrics string) float64 { return must(rig.Metric(metrics, "process_cpu_seconds_total")) }
 
 // settle waits until the edges have received a total, and the store has their acks.
 func (s *bench) settle(b *testing.B, total int64) {
