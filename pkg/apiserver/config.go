@@ -8,12 +8,15 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
 	"k8s.io/apiserver/pkg/authentication/request/union"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	openapinamer "k8s.io/apiserver/pkg/endpoints/openapi"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/server"
@@ -40,15 +43,17 @@ func (s *Server) configure() (*server.Config, error) {
 	c.LongRunningFunc = func(_ *http.Request, info *request.RequestInfo) bool {
 		return info.Verb == "watch" || info.Path == page.Prefix+"events"
 	}
+	guard := access.NewGuard(s.cfg.Client.Conn())
 	c.BuildHandlerChainFunc = func(handler http.Handler, c *server.Config) http.Handler {
-		return withControl(forBrowsers(server.DefaultBuildHandlerChain(newIntake(handler, c.Serializer), c)))
+		handler = server.DefaultBuildHandlerChain(newIntake(handler, c.Serializer), c)
+		return withControl(forBrowsers(whenJudgeable(handler, guard, c.Serializer)))
 	}
 	definitions := openapi.GetOpenAPIDefinitions
 	namer := openapinamer.NewDefinitionNamer(s.scheme)
 	c.OpenAPIConfig, c.OpenAPIV3Config = server.DefaultOpenAPIConfig(definitions, namer), server.DefaultOpenAPIV3Config(definitions, namer)
 	c.OpenAPIConfig.Info.Title, c.OpenAPIV3Config.Info.Title = "Farhub", "Farhub"
 
-	who := []authenticator.Request{bearertoken.New(access.NewGuard(s.cfg.Client.Conn()))}
+	who := []authenticator.Request{bearertoken.New(guard)}
 	if s.cfg.Aggregation != nil {
 		if err := s.cfg.Aggregation.delegate(c); err != nil {
 			return nil, err
@@ -81,6 +86,22 @@ func (s *Server) known(who authenticator.Request) authenticator.Request {
 		}
 		return response, err == nil && ok && response.User.GetName() != user.Anonymous, nil
 	})
+}
+
+// whenJudgeable answers 503 while tokens cannot be checked. The library's only
+// answer is 401, which would tell the holder of a good token that it is bad.
+func whenJudgeable(next http.Handler, guard *access.Guard, codecs runtime.NegotiatedSerializer) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := guard.CanJudge(r.Context(), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")); err != nil {
+			refuse(w, r, codecs, apierrors.NewServiceUnavailable(err.Error()))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, codecs runtime.NegotiatedSerializer, err error) {
+	responsewriters.ErrorNegotiated(err, codecs, schema.GroupVersion{Version: "v1"}, w, r)
 }
 
 // forBrowsers lets a browser ask for a token as the page's password. A browser

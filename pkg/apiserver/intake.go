@@ -15,8 +15,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/farhub-io/farhub/pkg/wire"
 )
@@ -89,7 +87,7 @@ func (in intake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength == 0 {
 		in.next.ServeHTTP(w, r)
 	} else if err := in.serve(w, r); err != nil {
-		responsewriters.ErrorNegotiated(err, in.codecs, schema.GroupVersion{Version: "v1"}, w, r)
+		refuse(w, r, in.codecs, err)
 	}
 }
 

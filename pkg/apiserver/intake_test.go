@@ -103,7 +103,8 @@ func (a api) wantRaw(code int, phrase, rest string, hangUp bool) {
 	if hangUp {
 		must(0, conn.CloseWrite())
 	}
-	response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(0, err)
 	defer func() { _ = response.Body.Close() }()
 	if text := string(must(io.ReadAll(response.Body))); response.StatusCode != code || !strings.Contains(text, phrase) {
 		a.Errorf("got %d %s; want %d with %q", response.StatusCode, text, code, phrase)

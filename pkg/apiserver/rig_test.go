@@ -96,7 +96,8 @@ const (
 )
 
 func (a api) send(r *http.Request) (code int, text string) {
-	response := must(a.http.Do(r))
+	response, err := a.http.Do(r)
+	must(0, err)
 	defer func() { _ = response.Body.Close() }()
 	return response.StatusCode, string(must(io.ReadAll(response.Body)))
 }
@@ -131,7 +132,8 @@ func (a api) until(path, phrase string) {
 
 // firstEvent returns the first line of a watch.
 func (a api) firstEvent(path string) string {
-	response := must(a.http.Do(a.request(a.Context(), http.MethodGet, path, nil)))
+	response, err := a.http.Do(a.request(a.Context(), http.MethodGet, path, nil))
+	must(0, err)
 	defer func() { _ = response.Body.Close() }()
 	var event json.RawMessage
 	must(0, json.NewDecoder(response.Body).Decode(&event))

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +34,7 @@ type snapshot struct {
 	records map[string]record
 	// began is when the read started, and tried when the last attempt at a newer one did.
 	began, tried time.Time
+	err          error // of that attempt
 }
 
 // NewGuard returns a Guard of the tokens in a store.
@@ -51,21 +53,36 @@ type holder struct {
 
 // AuthenticateToken implements authenticator.Token.
 func (g *Guard) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+	r, err := g.lookUp(ctx, token)
+	if err != nil || !r.admits(token) {
+		return nil, false, err
+	}
+	info := user.DefaultInfo{Name: "farhub:" + r.User, UID: r.ID, Groups: []string{user.AllAuthenticated}}
+	return &authenticator.Response{User: &holder{info, r.Role}}, true, nil
+}
+
+// CanJudge returns an error if the store is away and a token is neither known
+// to be good nor known to be bad.
+func (g *Guard) CanJudge(ctx context.Context, token string) error {
+	_, err := g.lookUp(ctx, token)
+	return err
+}
+
+// lookUp returns the zero record for a token that has none.
+func (g *Guard) lookUp(ctx context.Context, token string) (record, error) {
 	rest, ours := strings.CutPrefix(token, tokenPrefix)
 	id, _, _ := strings.Cut(rest, ".")
 	if !ours || !validID.MatchString(id) {
-		return nil, false, nil
+		return record{}, nil
 	}
 	s := g.known.Load()
 	if _, found := s.records[id]; !found || time.Since(s.tried) > freshFor {
 		s = g.refresh(ctx)
 	}
-	r := s.records[id]
-	if !r.admits(token) || time.Since(s.began) > usableFor {
-		return nil, false, nil
+	if r, found := s.records[id]; s.err == nil || found && time.Since(s.began) < usableFor {
+		return r, nil
 	}
-	info := user.DefaultInfo{Name: "farhub:" + r.User, UID: id, Groups: []string{user.AllAuthenticated}}
-	return &authenticator.Response{User: &holder{info, r.Role}}, true, nil
+	return record{}, fmt.Errorf("cannot check the token: %w", s.err)
 }
 
 // refresh returns the result of a read that started after the call.
@@ -80,11 +97,11 @@ func (g *Guard) refresh(ctx context.Context) *snapshot {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), freshFor)
 	defer cancel()
 	s.tried = time.Now()
-	if records, err := load(ctx, g.conn); err == nil {
+	records, err := load(ctx, g.conn)
+	if s.err = err; err == nil {
 		s.records, s.began = records, s.tried
 	} else {
 		s.tried = time.Now()
-		g.conn.Log.Warn("cannot read who has API access", "error", err)
 	}
 	g.known.Store(&s)
 	return &s

@@ -141,3 +141,13 @@ func TestTrafficIsNoWatchEvent(t *testing.T) {
 		t.Errorf("%d acks made %d events", acks, n)
 	}
 }
+
+func TestTheAPIWaitsOutItsStore(t *testing.T) {
+	t.Parallel()
+	f := start(t, 1, 1, 1)
+	f.nats.Servers[0].Kill()
+	f.until("get --raw /apis/farhub.io/v1/hubs", "ServiceUnavailable", "cannot check the token")
+	f.nats.Servers[0].Start()
+	f.join("n")
+	f.until("get edgenodes", "n Online")
+}
