@@ -75,7 +75,7 @@ func New(store *mailbox.Store, cfg Config) *Reconciler {
 	r := &Reconciler{
 		owner: cfg.Owner, source: cfg.Source, store: store, log: store.Conn().Log.With("source", cfg.Owner),
 		replicas: replicas{conn: store.Conn(), role: "reconcile-" + cfg.Owner, id: wire.NewID()},
-		queue: waiting.queue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 30*time.Second)),
+		queue:    waiting.queue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, 30*time.Second)),
 		warnings: rate.Sometimes{First: 10, Interval: time.Second},
 		known:    map[string]seen{},
 		changes:  gatherer{wake: make(chan struct{}, 1)},

@@ -131,8 +131,9 @@ require (
 
 tool helm.sh/helm/v4/cmd/helm
 
-replace github.com/google/gnostic-models => github.com/google/gnostic-models v0.7.0
-
-replace go.yaml.in/yaml/v3 => go.yaml.in/yaml/v3 v3.0.4
-
-replace google.golang.org/protobuf => google.golang.org/protobuf v1.36.12-0.20260120151049-f2248ac996af
+// These are the versions in test/tools, so that Helm shares its compiled Kubernetes packages.
+replace (
+	github.com/google/gnostic-models => github.com/google/gnostic-models v0.7.0
+	go.yaml.in/yaml/v3 => go.yaml.in/yaml/v3 v3.0.4
+	google.golang.org/protobuf => google.golang.org/protobuf v1.36.12-0.20260120151049-f2248ac996af
+)
