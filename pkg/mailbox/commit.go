@@ -56,7 +56,13 @@ func (s *Store) commit(node string, base *Root, ops []*op) *Root {
 func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 	var unsure, fromLeader bool
 	var missedAt, newest uint64
-	for start, lost := time.Now(), 0; ; base = nil {
+	lost := 0
+	defer func() {
+		if lost >= yieldAfter {
+			s.askToYield(node, 0)
+		}
+	}()
+	for start := time.Now(); ; base = nil {
 		began := time.Now()
 		if base == nil {
 			read := s.RecentRoot
@@ -98,7 +104,7 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 			return nil, fmt.Errorf("%w: other writers kept changing node %s", broker.ErrUnavailable, node)
 		default:
 			unsure = unsure || errors.Is(err, broker.ErrMaybeMine)
-			if lost++; lost >= 3 {
+			if lost++; lost >= yieldAfter {
 				fromLeader = true // the replica that we read from may be behind
 				s.askToYield(node, 2*time.Since(began))
 				broker.Sleep(s.ctx, rand.N(min(time.Duration(lost)*time.Millisecond, minYield/2)))

@@ -40,9 +40,10 @@ type Store struct {
 }
 
 type lane struct {
+	yields sync.Map // node to *yield
+
 	mu      sync.Mutex
-	boxes   map[string]*box      // nodes with changes waiting or in flight
-	yields  map[string]time.Time // nodes left to another process, and until when
+	boxes   map[string]*box // nodes with changes waiting or in flight
 	ready   []*box
 	workers int
 	closed  bool
@@ -187,12 +188,11 @@ func (s *Store) work(l *lane) {
 		for size := 0; n < len(b.ops) && n < commitOps && size < commitBytes; n++ {
 			size += b.ops[n].size
 		}
-		ops, yield := b.ops[:n:n], time.Until(l.yields[b.node])
+		ops := b.ops[:n:n]
 		b.ops = b.ops[n:]
 		l.mu.Unlock()
 
-		if yield > 0 {
-			broker.Sleep(s.ctx, yield)
+		if s.giveWay(l, b.node) {
 			b.last = nil
 		}
 		b.last = s.commit(b.node, b.last, ops)
