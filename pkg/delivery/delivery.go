@@ -115,9 +115,10 @@ func (w *Window[T]) Has(seq uint64) bool {
 	return slices.ContainsFunc(w.line, is) || slices.ContainsFunc(w.flight, is) || slices.ContainsFunc(w.resting, is)
 }
 
-// Add takes the queue's next entry. One that has failed twice lets the others go first.
+// Add takes the queue's next entry. One that seems to make the edge disconnect, or has failed very often, lets the
+// others go first. Any other keeps its place, since its tries may all have gone down a dead link.
 func (w *Window[T]) Add(e *Entry[T], now time.Time) {
-	if w.held += e.Held; e.Tries < 2 {
+	if w.held += e.Held; e.Tries < 2 || e.Reason != Disconnected && e.Tries < w.MaxTries {
 		w.line = append(w.line, e)
 		return
 	}

@@ -20,6 +20,7 @@ type session struct {
 	hub       *Hub
 	node      string
 	transport string
+	instance  string
 	epoch     uint64
 	stock     bool
 	ctx       context.Context // ends when the session closes, with a *wire.CloseError
@@ -44,6 +45,7 @@ type session struct {
 
 func newSession(h *Hub, peer transport.Peer, epoch uint64) *session {
 	s := &session{hub: h, node: peer.Node, transport: peer.Transport, epoch: epoch, stock: peer.Protocol == 0, root: &mailbox.Root{}}
+	s.instance = peer.Instance
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.window.Config = delivery.Config{Window: wire.StockWindow, AckTimeout: h.cfg.AckTimeout, MaxTries: h.cfg.MaxTries}
 	if !s.stock && peer.Window > 0 {
@@ -120,7 +122,9 @@ func (s *session) finish() {
 	s.hub.log.Log(s.hub.ctx, level, "closed a connection", "node", s.node, "epoch", s.epoch, "reason", why.Reason)
 
 	s.mu.Lock()
-	if why.Reason != wire.ReasonDrain && why.Reason != wire.ReasonStore { // those are no fault of an entry's
+	// These closes are no fault of an entry's. An edge that fell silent has had its overdue acks counted already.
+	moved := why.Reason == wire.ReasonReplaced && s.instance != "" && s.instance == s.root.Session.Instance
+	if !moved && why.Reason != wire.ReasonDrain && why.Reason != wire.ReasonStore && why.Reason != wire.ReasonKeepalive {
 		s.window.Disconnect(time.Now())
 	}
 	if why.Reason == wire.ReasonBadFrame {
