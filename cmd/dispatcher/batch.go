@@ -104,9 +104,11 @@ func (c *sendCmd) sendBatch(ctx context.Context, client *dispatch.Client) error 
 func (c *sendCmd) publishAll(ctx context.Context, client *dispatch.Client, reader *wire.BatchReader, b *batchResult) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for {
+	for first := true; ; first = false {
 		e, line, err := reader.Next()
 		switch {
+		case errors.Is(err, io.EOF) && first:
+			return fmt.Errorf("--batch %s holds no envelopes", c.Batch)
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, wire.ErrInvalid), errors.Is(err, wire.ErrTooLarge):

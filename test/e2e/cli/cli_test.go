@@ -152,6 +152,7 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 	if err := errors.Join(os.WriteFile(huge, nil, 0o600), os.Truncate(huge, 16<<20+1)); err != nil {
 		t.Fatal(err)
 	}
+	s.fails("no envelopes", "send", "--batch", "-")
 	s.fails("over the limit", "send", "n", "--file", huge)
 	s.fails("use letters and digits", "send", "a.*", "--data", "x")
 	s.fails("does not expire", "send", "n", "--key", "k", "--ttl", "1m")
