@@ -13,11 +13,14 @@ build:
 # One package at a time: several start whole clusters.
 test: tools
 	RAPID_SEED=$(SEED) go test $(RACE) -p 1 -timeout 30m ./...
+	@docker info >/dev/null 2>&1 || echo "Skipped the containers' test: Docker is not running."
+	@for program in chromium promtool haproxy; do command -v $$program >/dev/null || echo "Skipped the tests that need $$program."; done
 
 # Builds the programs that the tests run, so that no test's time goes on compiling.
 tools:
 	go build -o bin/test/ ./cmd/hub ./cmd/dispatcher
 	for tool in server kube-apiserver kube-controller-manager kubectl; do go -C test/tools tool -n $$tool >/dev/null || exit; done
+	go -C test/tools/helm tool -n helm >/dev/null
 
 lint:
 	go build ./...
@@ -29,6 +32,7 @@ bench: build
 	bin/hub bench
 	bin/hub bench peer --nodes 2000 --durability same
 	bin/hub bench peer --nodes 10000 --durability none
+	FARHUB_CLOUDCORE=$(CLOUDCORE) go test ./test/e2e/kube -run '^$$' -bench AgainstCloudcore -timeout 30m
 
 dist:
 	for arch in amd64 arm64; do \

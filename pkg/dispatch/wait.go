@@ -43,7 +43,7 @@ func (c *Client) WaitAll(ctx context.Context, receipts []Receipt) ([]Outcome, er
 			open[r.Node] = append(open[r.Node], i)
 		}
 	}
-	live := make(chan *nats.Msg, 1024)
+	live := make(chan *nats.Msg, 64+2*len(receipts))
 	for node := range open {
 		if err := wire.CheckNode(node); err != nil {
 			return outcomes, err
