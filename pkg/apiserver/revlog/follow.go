@@ -87,16 +87,20 @@ func (l *Log) follow(ctx context.Context, f feed) {
 	for {
 		err := l.tail(ctx, f)
 		f.Stop()
-		for ; err != nil; f, err = l.load(ctx) {
-			if ctx.Err() != nil {
-				return
-			}
-			l.conn.Log.Warn("reading the API store anew", "error", err)
-			if !broker.Sleep(ctx, time.Second) {
-				return
-			}
+		if f, err = l.reload(ctx, err); err != nil {
+			return
 		}
 	}
+}
+
+// reload follows a failure. It tries load until that works, or ctx or the connection ends.
+func (l *Log) reload(ctx context.Context, err error) (f feed, _ error) {
+	for err != nil && ctx.Err() == nil && l.conn.Context().Err() == nil {
+		if l.conn.Log.Warn("reading the API store anew", "error", err); broker.Sleep(ctx, time.Second) {
+			f, err = l.load(ctx)
+		}
+	}
+	return f, err
 }
 
 func (l *Log) tail(ctx context.Context, f feed) error {

@@ -91,6 +91,9 @@ func Open(ctx context.Context, conn *broker.Conn) (*Log, error) {
 		advanced: make(chan struct{}),
 	}
 	feed, err := l.load(ctx)
+	if err != nil { // a consumer cannot be made during an election
+		feed, err = l.reload(ctx, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read stream %s: %w", stream.Name, err)
 	}
