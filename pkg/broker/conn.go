@@ -20,8 +20,9 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// MinServer is the oldest nats-server that Farhub works with.
-const MinServer = "2.14.0"
+// MinServer is the oldest nats-server that Farhub works with. 2.14.0 deletes a server's record of its streams when its
+// disk fills, so a cluster whose disks fill together loses everything.
+const MinServer = "2.14.1"
 
 // Config says how to reach the store.
 type Config struct {

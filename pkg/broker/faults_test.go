@@ -65,7 +65,8 @@ func (d *tamperer) open(ctx context.Context, url string) (*broker.Conn, error) {
 func TestOldServersAreRefusedByName(t *testing.T) {
 	url := brokertest.Server(t)
 	for version, works := range map[string]bool{
-		"2.9.25": false, "2.11.17": false, "2.12.15": false, broker.MinServer + "-RC.1": false, broker.MinServer: true, "2.100.0": true,
+		"2.9.25": false, "2.11.17": false, "2.12.15": false, "2.14.0": false,
+		broker.MinServer + "-RC.1": false, broker.MinServer: true, "2.100.0": true,
 	} {
 		conn, err := (&tamperer{version: version}).open(t.Context(), url)
 		if err == nil {
