@@ -193,10 +193,12 @@ func (n *nemesis) run(enough func(dealt int) bool) error {
 				if err := n.deal(lane[turn%len(lane)], d); err != nil {
 					return err
 				}
-				// Calm, in which a backlog can drain. Most of NATS's faults stop everything, so a long run needs more of it.
+				// Calm, in which a backlog can drain. Most of NATS's faults stop everything, so a long run spaces those out.
 				calm := time.Second + time.Duration(d.Int64N(int64(40*time.Second)))/time.Duration(len(lane))
 				if n.long && i == 0 {
 					calm *= 7
+				} else if n.long {
+					calm /= 3
 				}
 				n.w.sleep(calm)
 			}
