@@ -120,7 +120,7 @@ func (r *run) enrol(ctx context.Context) error {
 	}
 	err = r.each(ctx, func(ctx context.Context, n *node) error { return n.enrol(ctx, token) })
 	if err != nil {
-		err = fmt.Errorf("enrol the check's nodes: %w", err)
+		err = fmt.Errorf("enrol the check's nodes (are the hubs up, and the enrolment addresses right?): %w", err)
 	}
 	return errors.Join(err, r.Senders[0].RevokeToken(context.WithoutCancel(ctx), token))
 }

@@ -71,10 +71,11 @@ func (r *run) begin(n *node, sender int, s send) (index int, m dispatch.Message)
 // message is what a send holds. A state's version is its index, so versions rise in the order of the calls.
 func (n *node) message(index int, s send) dispatch.Message {
 	m := dispatch.Message{ID: n.name + "." + strconv.Itoa(index), Resource: "check/message/m"}
-	if s.kind == state {
+	switch s.kind {
+	case state:
 		m.Key, m.Version, m.Delete = fmt.Sprint("check/state/", s.key), uint64(index)+1, s.deleted
 		m.Resource = m.Key
-	} else if s.kind == call {
+	case call:
 		m.Resource = "check/call/c"
 	}
 	// A JSON string, which a stock edge gets unchanged.
