@@ -45,7 +45,7 @@ func (e *edge) renewLease() error {
 	} else if err != nil {
 		return err
 	}
-	lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &e.Name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
+	lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(e.Name), LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
 	return e.askWrapped(operation, resource, lease, "", lease)
 }
 
