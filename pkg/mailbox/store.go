@@ -40,7 +40,7 @@ type Store struct {
 }
 
 type lane struct {
-	yields sync.Map // node to *yield
+	yields yields
 
 	mu      sync.Mutex
 	boxes   map[string]*box // nodes with changes waiting or in flight

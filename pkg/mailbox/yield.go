@@ -2,6 +2,7 @@ package mailbox
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,8 +20,38 @@ const (
 // yieldAfter is how many races a commit loses before it asks.
 const yieldAfter = 3
 
-// yield is another process's request for a node.
-type yield struct{ writer uint64 }
+// yields is other processes' requests, by node and then by writer. A request's timer ends it.
+type yields struct {
+	mu    sync.Mutex
+	nodes map[string]map[uint64]*time.Timer
+}
+
+// set replaces a writer's request, and leaves those of others alone. A need of 0 only removes it.
+func (y *yields) set(node string, writer uint64, need time.Duration) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if timer := y.nodes[node][writer]; timer != nil {
+		timer.Stop()
+		if delete(y.nodes[node], writer); len(y.nodes[node]) == 0 {
+			delete(y.nodes, node)
+		}
+	}
+	if need <= 0 {
+		return
+	} else if y.nodes == nil {
+		y.nodes = map[string]map[uint64]*time.Timer{}
+	}
+	if y.nodes[node] == nil {
+		y.nodes[node] = map[uint64]*time.Timer{}
+	}
+	y.nodes[node][writer] = time.AfterFunc(min(max(need, minYield), maxYield), func() { y.set(node, writer, 0) })
+}
+
+func (y *yields) asked(node string) bool {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	return y.nodes[node] != nil
+}
 
 // askToYield keeps quick writers, such as the hubs of a node that flaps, from starving one whose attempts take long.
 // A need of 0 gives the node back.
@@ -29,25 +60,18 @@ func (s *Store) askToYield(node string, need time.Duration) {
 }
 
 func (s *Store) onYield(msg *nats.Msg) {
-	var y yield
+	var writer uint64
 	var node string
 	var need time.Duration
-	if _, err := fmt.Sscan(string(msg.Data), &y.writer, &node, &need); err != nil || y.writer == s.writer {
-		return
-	}
-	l := &s.lanes[s.conn.Place(node).Shard]
-	if need > 0 {
-		l.yields.Store(node, &y)
-		time.AfterFunc(min(max(need, minYield), maxYield), func() { l.yields.CompareAndDelete(node, &y) })
-	} else if old, ok := l.yields.Load(node); ok && *old.(*yield) == y {
-		l.yields.CompareAndDelete(node, old)
+	if _, err := fmt.Sscan(string(msg.Data), &writer, &node, &need); err == nil && writer != s.writer {
+		s.lanes[s.conn.Place(node).Shard].yields.set(node, writer, need)
 	}
 }
 
 // giveWay waits while another process has asked for a node, and reports whether one had.
 func (s *Store) giveWay(l *lane, node string) (waited bool) {
 	for start := time.Now(); ; waited = true {
-		if _, asked := l.yields.Load(node); !asked || time.Since(start) > maxYield || !broker.Sleep(s.ctx, yieldPoll) {
+		if !l.yields.asked(node) || time.Since(start) > maxYield || !broker.Sleep(s.ctx, yieldPoll) {
 			return waited
 		}
 	}
