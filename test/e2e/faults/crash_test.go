@@ -61,7 +61,7 @@ func TestNodeMovesBetweenHubsMidStream(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
 	cfg := check.Config{Seed: 3, Rate: 200, Nodes: 1, MoveEvery: 15 * time.Millisecond, Enough: func(p check.Progress) bool { return p.Moves >= 1000 }}
-	report := w.check(cfg, func() error { return nil })
+	report := w.check(cfg, nil)
 	var replaced float64
 	for _, h := range w.hubs {
 		n, err := rig.Metric(h.Metrics, `farhub_closes_total{reason="replaced"`)

@@ -202,8 +202,8 @@ func (w *world) addresses() (hubs, enrol []string) {
 	return hubs, enrol
 }
 
-// check runs the checker, and disturb once it is delivering. The load goes on until disturb has returned, a second's
-// worth more has been sent, and cfg.Enough, if there is one, agrees.
+// check runs the checker, and disturb once it is delivering. The load goes on until disturb has returned and a second's
+// worth more has been sent. With no disturb, cfg.Enough ends it.
 func (w *world) check(cfg check.Config, disturb func() error) *check.Report {
 	w.t.Helper()
 	cfg.Senders = []*dispatch.Client{w.nats.Client(), w.nats.Client()}
@@ -218,6 +218,9 @@ func (w *world) check(cfg check.Config, disturb func() error) *check.Report {
 	var disturbed chan error
 	began, until, enough := time.Now(), 0, cfg.Enough
 	cfg.Enough = func(p check.Progress) bool {
+		if disturb == nil {
+			return enough(p)
+		}
 		if w.accepted.Store(int64(p.Accepted)); disturbed == nil && p.Arrived >= cfg.Rate {
 			disturbed = make(chan error, 1)
 			go func() { disturbed <- disturb() }()
@@ -233,7 +236,7 @@ func (w *world) check(cfg check.Config, disturb func() error) *check.Report {
 			}
 		default:
 		}
-		return until > 0 && p.Sent >= until && (enough == nil || enough(p))
+		return until > 0 && p.Sent >= until
 	}
 	report, err := check.Run(w.t.Context(), cfg)
 	if report == nil {
