@@ -40,6 +40,7 @@ type serveCmd struct {
 	NATSAddr    string   `group:"Store" name:"nats-addr" default:"127.0.0.1:10022" help:"Where the embedded server listens."`
 	NATSMonitor []string `group:"Store" name:"nats-monitor" placeholder:"URL" help:"Each outside server's HTTP monitor, to check that it syncs every write."`
 	Replicas    int      `group:"Store" placeholder:"N" help:"Copies in a new store. The default is 3 on a cluster, and otherwise 1."`
+	Shards      int      `group:"Store" default:"2" help:"Streams that a new store spreads its nodes over. Allow one for each 200,000 nodes."`
 	StoreBytes  int64    `group:"Store" default:"17179869184" help:"Size at which a new store refuses sends."`
 	StartAfresh bool     `group:"Store" help:"Accept an empty or different store, giving up the queues and identities of the old one."`
 
@@ -79,7 +80,7 @@ func (c *serveCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) 
 		store.Embedded = server.URL
 	}
 	conn, err := store.OpenPinned(ctx, c.StartAfresh, func(cfg *broker.Config) {
-		cfg.Create, cfg.Replicas, cfg.MaxBytes = true, c.Replicas, c.StoreBytes
+		cfg.Create, cfg.Replicas, cfg.Shards, cfg.MaxBytes = true, c.Replicas, c.Shards, c.StoreBytes
 	})
 	if err != nil {
 		return err

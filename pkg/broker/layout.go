@@ -18,7 +18,9 @@ import (
 const Layout = 1
 
 const (
-	defaultShards   = 8
+	// Each shard syncs by itself, so more of them cost more until one is too busy for a core.
+	defaultShards   = 2
+	maxShards       = 1024
 	defaultMaxBytes = 16 << 30
 	// EventQuota is how many small events one node may have stored.
 	EventQuota = 10_000
@@ -45,12 +47,15 @@ type Install struct {
 }
 
 func (c *Conn) openLayout(ctx context.Context, cfg Config) error {
+	if cfg.Shards < 0 || cfg.Shards > maxShards || cfg.MaxBytes < 0 {
+		return fmt.Errorf("a store has 1 to %d shards, and a size above zero", maxShards)
+	}
 	found, err := c.readInstall(ctx)
 	switch {
 	case errors.Is(err, ErrNoStore) && cfg.InstallID != "":
 		return fmt.Errorf("%w: NATS is empty, and this replica belongs to install %s", ErrStoreLost, cfg.InstallID)
 	case errors.Is(err, ErrNoStore) && cfg.Create:
-		fresh := Install{ID: rand.Text(), Shards: defaultShards, MaxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes)}
+		fresh := Install{ID: rand.Text(), Shards: cmp.Or(cfg.Shards, defaultShards), MaxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes)}
 		if err := c.CreateStreams(ctx, fresh, cfg.Replicas); err != nil {
 			return err
 		}
@@ -81,7 +86,7 @@ func (c *Conn) readInstall(ctx context.Context) (in Install, err error) {
 	} else if err != nil {
 		return in, err
 	}
-	if err := json.Unmarshal(rec.Data, &in); err != nil || in.Shards < 1 || in.Shards > 1024 {
+	if err := json.Unmarshal(rec.Data, &in); err != nil || in.Shards < 1 || in.Shards > maxShards {
 		return in, fmt.Errorf("the install record at %s is corrupt", InstallSubject)
 	}
 	return in, nil
