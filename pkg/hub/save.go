@@ -2,21 +2,12 @@ package hub
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/delivery"
 	"github.com/farhub-io/farhub/pkg/mailbox"
 	"github.com/farhub-io/farhub/pkg/wire"
-)
-
-// Acks are saved after saveAfter while the store keeps up, and within saveBy however busy it is. So an idle fleet sees
-// outcomes at once, and a busy one spends one write on many acks.
-const (
-	saveAfter    = 5 * time.Millisecond
-	saveBy       = time.Second
-	savesAtLeast = 8
 )
 
 // unsaved is what a session has yet to write to its node's root. Writing any of it twice does no harm.
@@ -122,84 +113,4 @@ func (h *Hub) leaveAfter(s *session) {
 		err = s.saveNow()
 	}
 	_ = s.up.events.Acquire(h.ctx, upstreamBytes) // so that a drain waits for the events that were read
-}
-
-// flusher is the line of sessions that have something to save.
-type flusher struct {
-	mu     sync.Mutex // after any session's
-	line   []flushTurn
-	active int
-	wake   chan struct{}
-}
-
-type flushTurn struct {
-	session *session
-	since   time.Time
-}
-
-func (f *flusher) add(s *session) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.line = append(f.line, flushTurn{s, time.Now()}); len(f.line) == 1 {
-		f.signal()
-	}
-}
-
-func (f *flusher) signal() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-}
-
-// next returns the session whose turn it is, or else how long to wait.
-func (f *flusher) next() (*session, time.Duration) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if len(f.line) == 0 {
-		return nil, time.Hour
-	}
-	turn, delay := f.line[0], saveAfter
-	if f.active >= savesAtLeast {
-		delay = saveBy
-	}
-	if wait := delay - time.Since(turn.since); wait > 0 {
-		return nil, wait
-	}
-	f.line[0], f.line = flushTurn{}, f.line[1:]
-	f.active++
-	return turn.session, 0
-}
-
-func (f *flusher) done() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.active--; f.active < savesAtLeast && len(f.line) > 0 {
-		f.signal()
-	}
-}
-
-func (h *Hub) flush() {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for h.ctx.Err() == nil {
-		s, wait := h.flusher.next()
-		if s != nil {
-			// One turn at a time: what is acked during the write waits for the next.
-			s.save(func(error) {
-				h.flusher.done()
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				s.unsaved.queued = false
-				s.collect()
-			})
-			continue
-		}
-		timer.Reset(wait)
-		select {
-		case <-timer.C:
-		case <-h.flusher.wake:
-		case <-h.ctx.Done():
-		}
-	}
 }
