@@ -81,10 +81,10 @@ func (c *benchSuiteCmd) Run(ctx context.Context, store *cli.Store) error {
 		return errors.New("to measure the deployment at --nats, give its --hub addresses too")
 	}
 	cluster, err := bench.StartCluster(c.Servers, true)
-	defer cluster.Close()
 	if err != nil {
 		return err
 	}
+	defer cluster.Close()
 	target, err := cluster.StartHubs(ctx, c.Hubs, c.Transport)
 	if err != nil {
 		return err

@@ -38,9 +38,14 @@ type Cluster struct {
 	client   *dispatch.Client
 }
 
-// StartCluster starts some NATS servers. With none, the first hub embeds one. Close it, also after an error.
+// StartCluster starts some NATS servers. With none, the first hub embeds one.
 func StartCluster(servers int, syncAlways bool) (c *Cluster, err error) {
 	c = &Cluster{}
+	defer func() {
+		if err != nil {
+			c.Close()
+		}
+	}()
 	if c.dir, err = os.MkdirTemp("", "farhub-bench"); err != nil {
 		return c, err
 	} else if err := c.writeCertificates(); err != nil {

@@ -62,10 +62,10 @@ func (c *Comparison) measure(ctx context.Context, name string, syncAlways bool, 
 		}
 	}()
 	cluster, err := StartCluster(3, syncAlways)
-	defer cluster.Close()
 	if err != nil {
 		return s, err
 	}
+	defer cluster.Close()
 	system, servers, stop, err := setUp(cluster)
 	if err != nil {
 		return s, err

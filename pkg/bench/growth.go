@@ -30,10 +30,10 @@ type Growth struct {
 // Run starts three servers and the hubs. Most edges are in other processes: this program, run as `bench hold`.
 func (g *Growth) Run(ctx context.Context) error {
 	cluster, err := StartCluster(3, true)
-	defer cluster.Close()
 	if err != nil {
 		return err
 	}
+	defer cluster.Close()
 	t, err := cluster.StartHubs(ctx, max(g.Hubs, (g.Connected+perProcess-1)/perProcess), transport.WebSocket)
 	if err != nil {
 		return err
