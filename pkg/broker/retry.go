@@ -38,7 +38,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 
 // Pace is how long a background job that took so long should rest: a second when the store is quiet, and longer as it
 // gets busy, so that the job never takes much from delivery.
-func Pace(took time.Duration) time.Duration { return min(max(20*took, time.Second), 10*time.Second) }
+func Pace(took time.Duration) time.Duration { return min(max(50*took, time.Second), 10*time.Second) }
 
 // Retry runs try until it succeeds, fails for good, or RetryBudget is spent.
 func (c *Conn) Retry(ctx context.Context, try func(context.Context) error) error {

@@ -18,6 +18,8 @@ const (
 	ScanLimit = 1024
 	// scanBytes bounds one reply, so that the replies in flight stay under the 64 MiB at which NATS drops a client.
 	scanBytes = 2 << 20
+	// scanRecords bounds it too, because a replica applies no writes while it builds one.
+	scanRecords = 128
 )
 
 // ErrTooMany means that a Scan matched over ScanLimit subjects.
@@ -79,7 +81,8 @@ func (s *Stream) scanOnce(ctx context.Context, filters []string, after uint64) (
 		Filters  []string `json:"multi_last"`
 		Seq      uint64   `json:"seq"`
 		MaxBytes int      `json:"max_bytes"`
-	}{filters, after + 1, scanBytes})
+		Batch    int      `json:"batch"`
+	}{filters, after + 1, scanBytes, scanRecords})
 	if err != nil {
 		return nil, err
 	}

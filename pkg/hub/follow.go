@@ -15,7 +15,7 @@ import (
 )
 
 // sweepPeriod bounds how late a node hears of a change whose live copy was lost, which NATS allows at any time.
-const sweepPeriod = 2 * time.Second
+const sweepPeriod = 4 * time.Second
 
 // route passes on what arrives on the live subjects. It never waits for a node.
 func (h *Hub) route() {
