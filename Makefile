@@ -10,9 +10,10 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 build:
 	go build -o bin/ ./cmd/hub ./cmd/dispatcher
 
-# One package at a time: several start whole clusters.
+# One package at a time, since several start whole clusters. Vet is part of lint.
 test: tools
-	RAPID_SEED=$(SEED) go test $(RACE) -p 1 -timeout 30m ./...
+	go build $(RACE) ./pkg/...
+	RAPID_SEED=$(SEED) go test $(RACE) -vet=off -p 1 -timeout 30m ./...
 	@docker info >/dev/null 2>&1 || echo "Skipped the containers' test: Docker is not running."
 	@for program in chromium promtool haproxy; do command -v $$program >/dev/null || echo "Skipped the tests that need $$program."; done
 
