@@ -49,7 +49,6 @@ func Enrol(ctx context.Context, client *dispatch.Client, names, hubs, enrol []st
 	}
 	log := slog.New(slog.DiscardHandler)
 	err = each(ctx, n, 32, func(ctx context.Context, i int) (err error) {
-		f.connected[i] = make(chan error, 1)
 		f.Edges[i], err = edge.New(edge.Config{
 			Node: names[i], Hubs: hubs, Enrol: enrol, Token: token, Log: log,
 			OnMessage: func(_ context.Context, m *edge.Message) error { f.receive(m.Body); return nil },
@@ -78,10 +77,7 @@ func (f *Fleet) Connect(ctx context.Context, receive func([]byte)) error {
 	running, stop := context.WithCancel(ctx)
 	f.receive, f.stop = receive, stop
 	return each(ctx, len(f.Edges), dialsAtOnce, func(ctx context.Context, i int) error {
-		select {
-		case <-f.connected[i]: // from an earlier run
-		default:
-		}
+		f.connected[i] = make(chan error, 1)
 		f.running.Go(func() { f.report(i, f.Edges[i].Run(running)) })
 		select {
 		case err := <-f.connected[i]:

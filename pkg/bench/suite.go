@@ -193,7 +193,9 @@ func (s *Suite) events(ctx context.Context, _ *Load, f *Fleet, size int, prefix 
 		time.Sleep(2 * time.Second) // for the hub to trim them, before the group goes
 	}
 	stop()
-	<-ended
+	if readErr := <-ended; !errors.Is(readErr, context.Canceled) {
+		err = errors.Join(err, readErr)
+	}
 	conn := f.Client.Conn()
 	return errors.Join(err, conn.JS.DeleteConsumer(context.WithoutCancel(ctx), conn.Events.Name, group))
 }

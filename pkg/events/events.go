@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/farhub-io/farhub/pkg/bodies"
@@ -166,7 +165,7 @@ func Spare(ctx context.Context, c *broker.Conn, ids map[string]bool) error {
 		if err != nil {
 			return err
 		}
-		delete(ids, bodies.RefOf(nats.Header(msg.Headers())).ID)
+		delete(ids, bodies.RefOf(msg.Headers()).ID)
 		left = meta.NumPending
 	}
 	return nil

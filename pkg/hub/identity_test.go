@@ -43,10 +43,10 @@ func (w *world) ask(path string, creds *tls.Config, body []byte, header ...strin
 }
 
 // greedyRequest asks for far more than a node may have.
-func (w *world) greedyRequest() ([]byte, *ecdsa.PrivateKey) {
+func (w *world) greedyRequest() []byte {
 	key := got(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(w)
 	template := &x509.CertificateRequest{Subject: pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}, DNSNames: []string{"localhost"}}
-	return got(x509.CreateCertificateRequest(rand.Reader, template, key))(w), key
+	return got(x509.CreateCertificateRequest(rand.Reader, template, key))(w)
 }
 
 func bearer(token string) string { _, rest, _ := strings.Cut(token, "."); return "Bearer " + rest }
@@ -71,7 +71,7 @@ func TestACertificateIsGoodForItsOwnNodeOnly(t *testing.T) {
 		if _, err := w.dial(0, &tls.Config{RootCAs: creds.RootCAs}, native("a")); err == nil {
 			w.Error("connected with no certificate")
 		}
-		request, _ := w.greedyRequest()
+		request := w.greedyRequest()
 		if status, text := w.ask("/edge.crt", creds, request, "NodeName", "b"); status != http.StatusUnauthorized {
 			w.Errorf("renewing as another node: %d %s", status, text)
 		}
@@ -80,7 +80,7 @@ func TestACertificateIsGoodForItsOwnNodeOnly(t *testing.T) {
 
 func TestTheCASignsOnlyWhatIsEntitled(t *testing.T) {
 	w := newWorld(t, hub.Config{})
-	request, _ := w.greedyRequest()
+	request := w.greedyRequest()
 	_, der := w.ask("/edge.crt", nil, request, "NodeName", "n", "Authorization", bearer(w.token), "ExtKeyUsages", "[1]")
 	cert := got(x509.ParseCertificate(der))(w)
 	if cert.Subject.String() != "CN=system:node:n,O=system:nodes" || cert.DNSNames != nil || cert.IsCA ||

@@ -29,10 +29,11 @@ func TestCallsOvertakeABacklogAndFailDistinctly(t *testing.T) {
 			Node:      "n",
 			OnMessage: func(ctx context.Context, _ *edge.Message) error { <-ctx.Done(); return ctx.Err() },
 			OnCall: func(ctx context.Context, m *edge.Message) ([]byte, error) {
-				if m.Resource == "hang" {
+				switch m.Resource {
+				case "hang":
 					hanging <- struct{}{}
 					<-ctx.Done()
-				} else if m.Resource == "fail" {
+				case "fail":
 					return nil, errors.New("no such door")
 				}
 				return append(m.Body, '!'), nil

@@ -238,15 +238,14 @@ func (w *world) expectOutcome(r dispatch.Receipt, want dispatch.Outcome) {
 }
 
 // status waits until a node's queue is as wanted.
-func (w *world) status(name, what string, ok func(*dispatch.Queue) bool) (q *dispatch.Queue) {
+func (w *world) status(name, what string, ok func(*dispatch.Queue) bool) {
 	w.Helper()
 	rig.Eventually(w, what, func() error {
-		if q = got(w.Queue(w.ctx, name, 10))(w); !ok(q) {
+		if q := got(w.Queue(w.ctx, name, 10))(w); !ok(q) {
 			return fmt.Errorf("%+v", q)
 		}
 		return nil
 	})
-	return q
 }
 
 // counted waits until a series of the first hub is above zero.

@@ -30,7 +30,7 @@ func Address(resource string) (node, trimmed string, err error) {
 	parts := strings.Split(resource, "/")
 	i := slices.Index(parts, "node")
 	if i < 0 || i+1 == len(parts) {
-		return "", "", fmt.Errorf("%w resource %q: it names no node; write node/<node>/...", ErrInvalid, resource)
+		return "", "", fmt.Errorf("%w resource %q: it names no node; start it with node/<node>/", ErrInvalid, resource)
 	}
 	if i == 0 && len(parts) > 2 {
 		resource = strings.Join(parts[2:], "/")

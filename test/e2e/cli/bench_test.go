@@ -167,9 +167,11 @@ func BenchmarkRevoke(b *testing.B) {
 				OnMessage: func(context.Context, *edge.Message) error { return nil }, OnConnect: func(string) { up <- nil },
 			})
 		}()
-		<-up
+		check(b, <-up)
 		b.StartTimer()
 		check(b, f.Client.Revoke(b.Context(), name))
-		<-ended
+		if <-ended == nil {
+			b.Fatal("the edge was not told")
+		}
 	}
 }
