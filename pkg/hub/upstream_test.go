@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -161,14 +162,12 @@ func TestEventsHaveAQuotaAndExpiryIsCounted(t *testing.T) {
 }
 
 func TestAFloodIsSlowedAndFalseAcksChangeNothing(t *testing.T) {
-	onBoth(t, hub.Config{UpstreamRate: 300}, func(w *world) {
+	onBoth(t, hub.Config{UpstreamRate: 20, AckTimeout: time.Hour}, func(w *world) {
 		victim := w.raw(native("victim"))
 		pending := w.send("victim", dispatch.Message{})
 		theirs := got(victim.Read())(w)
 		flood := w.raw(native("flood"))
-		for range 400 {
-			w.must(flood.Write(theirs.Reply(nil)))
-		}
+		w.must(flood.Write(slices.Repeat([]*wire.Envelope{theirs.Reply(nil)}, 400)...))
 		w.counted("farhub_throttled_seconds_total", "")
 		w.join(edge.Config{Node: "bystander"})
 		w.expectOutcome(w.send("bystander", dispatch.Message{}), dispatch.Acked)

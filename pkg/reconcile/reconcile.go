@@ -114,7 +114,7 @@ func (r *Reconciler) ChangedAll() {
 	r.mu.Lock()
 	nodes := slices.Collect(maps.Keys(r.known))
 	r.mu.Unlock()
-	for _, node := range append(r.source.Nodes(), nodes...) {
+	for _, node := range slices.Concat(r.source.Nodes(), nodes) {
 		r.Changed(node)
 	}
 }

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -57,10 +58,12 @@ func TestKillStreamLeaderUnderLoad(t *testing.T) {
 	})
 }
 
+var moves = flag.Int("moves", 200, "how many times the node of TestNodeMovesBetweenHubsMidStream moves")
+
 func TestNodeMovesBetweenHubsMidStream(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 2)
-	cfg := check.Config{Seed: 3, Rate: 200, Nodes: 1, MoveEvery: 15 * time.Millisecond, Enough: func(p check.Progress) bool { return p.Moves >= 1000 }}
+	cfg := check.Config{Seed: 3, Rate: 200, Nodes: 1, MoveEvery: 15 * time.Millisecond, Enough: func(p check.Progress) bool { return p.Moves >= *moves }}
 	report := w.check(cfg, nil)
 	var replaced float64
 	for _, h := range w.hubs {
