@@ -134,6 +134,11 @@ services:
   prometheus:
     <<: *confined
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # Replicas that go while Prometheus is down are never marked stale, and would be counted for five more minutes.
+      - --query.lookback-delta=20s
     volumes:
       - ./config/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../helm/farhub/files/alerts.yaml:/etc/prometheus/alerts.yaml:ro

@@ -60,7 +60,7 @@ func buildImages(t *testing.T, project string) (env []string) {
 	standIn("HAPROXY", "", haproxy)
 	standIn("PROMETHEUS", `COPY --chown=65534:65534 root/empty /prometheus
 USER 65534
-CMD ["prometheus", "--config.file=/etc/prometheus/prometheus.yml", "--storage.tsdb.path=/prometheus"]`, prometheus)
+ENTRYPOINT ["prometheus"]`, prometheus)
 	standIn("GRAFANA", "STOPSIGNAL SIGKILL\n"+`CMD ["busybox", "sleep", "3600"]`)
 	return env
 }
