@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/farhub-io/farhub/cmd/internal/cli"
+	"github.com/farhub-io/farhub/pkg/bench"
 	"github.com/farhub-io/farhub/pkg/kube/podbench"
 )
 
@@ -43,7 +44,7 @@ func (c *benchPodsCmd) Run(ctx context.Context) error {
 	if target.Client, err = kubernetes.NewForConfig(config); err != nil {
 		return err
 	}
-	var figures []podbench.Figure
+	var figures []bench.Figure
 	switch c.Measure {
 	case "throughput":
 		figures, err = target.Throughput(ctx, c.Nodes, c.Pods, c.AckDelay)

@@ -15,16 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 )
-
-// Figure is one measurement.
-type Figure struct {
-	Name  string  `json:"name"`
-	Value float64 `json:"value"`
-	Unit  string  `json:"unit"`
-}
 
 // System is a way to get messages to nodes, which are numbered from 0.
 type System interface {
@@ -35,27 +27,6 @@ type System interface {
 	Send(ctx context.Context, node int, body []byte, done func(error))
 	// Settle returns once the acks of what has been received are stored.
 	Settle(ctx context.Context) error
-}
-
-// Usage is what processes have used.
-type Usage struct {
-	CPU time.Duration
-	RSS int
-}
-
-// Processes are the IDs of processes on this machine. Where there is no /proc, their usage is zero.
-type Processes []int
-
-// Usage sums over the processes.
-func (pids Processes) Usage() (u Usage) {
-	for _, pid := range pids {
-		if proc, err := procfs.NewProc(pid); err == nil {
-			if stat, err := proc.Stat(); err == nil {
-				u.CPU, u.RSS = u.CPU+time.Duration(stat.CPUTime()*float64(time.Second)), u.RSS+stat.ResidentMemory()
-			}
-		}
-	}
-	return u
 }
 
 // Load drives a System.
@@ -228,8 +199,8 @@ func percentiles(times []time.Duration) (p50, p99 time.Duration) {
 	return times[len(times)/2], times[len(times)*99/100]
 }
 
-// each runs do for 0 to n-1, a number at a time.
-func each(ctx context.Context, n, atOnce int, do func(ctx context.Context, i int) error) error {
+// Each runs do for 0 to n-1, a number at a time.
+func Each(ctx context.Context, n, atOnce int, do func(ctx context.Context, i int) error) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(atOnce)
 	for i := 0; i < n && ctx.Err() == nil; i++ {
@@ -247,7 +218,7 @@ type Timing struct {
 // Repeat has some workers each do something over and over, for a time.
 func Repeat(ctx context.Context, workers int, d time.Duration, do func(ctx context.Context, worker int) error) (Timing, error) {
 	times, start := make([][]time.Duration, workers), time.Now()
-	err := each(ctx, workers, workers, func(ctx context.Context, i int) error {
+	err := Each(ctx, workers, workers, func(ctx context.Context, i int) error {
 		for began := time.Now(); began.Sub(start) < d; began = time.Now() {
 			if err := do(ctx, i); err != nil {
 				return err

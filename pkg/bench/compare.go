@@ -83,8 +83,8 @@ func (c *Comparison) measure(ctx context.Context, name string, syncAlways bool, 
 		return s, err
 	}
 	c.Report(Figure{name + ": acked messages", s.PerSecond, "/s"})
-	c.Report(Figure{name + ": server CPU per message", us(s.ServerCPU), "µs"})
-	c.Report(Figure{name + ": sender and edge CPU per message", us(s.ClientCPU), "µs"})
-	c.Report(Figure{name + ": all reconnected and served", ms(s.served), "ms"})
+	c.Report(micros(name+": server CPU per message", s.ServerCPU))
+	c.Report(micros(name+": sender and edge CPU per message", s.ClientCPU))
+	c.Report(Millis(name+": all reconnected and served", s.served))
 	return s, nil
 }

@@ -48,7 +48,7 @@ func Enrol(ctx context.Context, client *dispatch.Client, names, hubs, enrol []st
 		return nil, err
 	}
 	log := slog.New(slog.DiscardHandler)
-	err = each(ctx, n, 32, func(ctx context.Context, i int) (err error) {
+	err = Each(ctx, n, 32, func(ctx context.Context, i int) (err error) {
 		f.Edges[i], err = edge.New(edge.Config{
 			Node: names[i], Hubs: hubs, Enrol: enrol, Token: token, Log: log,
 			OnMessage: func(_ context.Context, m *edge.Message) error { f.receive(m.Body); return nil },
@@ -76,7 +76,7 @@ func (f *Fleet) report(i int, err error) {
 func (f *Fleet) Connect(ctx context.Context, receive func([]byte)) error {
 	running, stop := context.WithCancel(ctx)
 	f.receive, f.stop = receive, stop
-	return each(ctx, len(f.Edges), dialsAtOnce, func(ctx context.Context, i int) error {
+	return Each(ctx, len(f.Edges), dialsAtOnce, func(ctx context.Context, i int) error {
 		f.connected[i] = make(chan error, 1)
 		f.running.Go(func() { f.report(i, f.Edges[i].Run(running)) })
 		select {
@@ -101,7 +101,7 @@ func (f *Fleet) Send(ctx context.Context, node int, body []byte, done func(error
 
 // Settle waits for each node's last message, since these edges ack in order.
 func (f *Fleet) Settle(ctx context.Context) error {
-	return each(ctx, len(f.last), 512, func(ctx context.Context, i int) error {
+	return Each(ctx, len(f.last), 512, func(ctx context.Context, i int) error {
 		for r := f.last[i]; r.Seq != 0; time.Sleep(20 * time.Millisecond) {
 			root, err := f.Client.Store().RecentRoot(ctx, r.Node)
 			if err != nil {
@@ -119,5 +119,5 @@ func (f *Fleet) Settle(ctx context.Context) error {
 // Close disconnects the nodes and deletes them.
 func (f *Fleet) Close(ctx context.Context) error {
 	f.Disconnect()
-	return each(context.WithoutCancel(ctx), len(f.Names), 256, func(ctx context.Context, i int) error { return f.Client.DeleteNode(ctx, f.Names[i]) })
+	return Each(context.WithoutCancel(ctx), len(f.Names), 256, func(ctx context.Context, i int) error { return f.Client.DeleteNode(ctx, f.Names[i]) })
 }

@@ -73,7 +73,7 @@ func (g *Growth) Run(ctx context.Context) error {
 	}
 	start := time.Now()
 	nodes, err := t.Client.Nodes(ctx)
-	g.Report(Figure{fmt.Sprintf("listing %d nodes", len(nodes)), ms(time.Since(start)), "ms"})
+	g.Report(Millis(fmt.Sprintf("listing %d nodes", len(nodes)), time.Since(start)))
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (g *Growth) catchUp(ctx context.Context, t *Target, names []string) error {
 			return err
 		}
 	}
-	g.Report(Figure{fmt.Sprintf("storing %d entries for offline nodes", entries*len(names)), float64(entries*len(names)) / time.Since(start).Seconds(), "/s"})
+	g.Report(PerSecond(fmt.Sprintf("storing %d entries for offline nodes", entries*len(names)), entries*len(names), time.Since(start)))
 	time.Sleep(15 * time.Second) // until NATS has dropped its caches
 
 	var times []time.Duration
@@ -113,8 +113,8 @@ func (g *Growth) catchUp(ctx context.Context, t *Target, names []string) error {
 		}
 	}
 	p50, p99 := percentiles(times)
-	g.Report(Figure{"dial to caught up p50", ms(p50), "ms"})
-	g.Report(Figure{"dial to caught up p99", ms(p99), "ms"})
+	g.Report(Millis("dial to caught up p50", p50))
+	g.Report(Millis("dial to caught up p99", p99))
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +17,7 @@ type Peer struct {
 	nodes   int
 	streams int
 	urls    []string
-	tls     *tls.Config
+	tls     []*tls.Config // by node, each with its own session to resume
 	nc      *nats.Conn
 	js      jetstream.JetStream
 	futures chan future
@@ -34,7 +33,11 @@ type future struct {
 // NewPeer makes the streams and consumers. If durable, both have three copies on disk, as Farhub's store does.
 // Otherwise both are one copy in memory, which is the fastest that NATS offers.
 func NewPeer(ctx context.Context, c *Cluster, nodes int, durable bool) (_ *Peer, err error) {
-	p := &Peer{nodes: nodes, streams: 48, urls: c.WebSockets, tls: c.ClientTLS, futures: make(chan future, 8192), edges: make([]*nats.Conn, nodes)}
+	p := &Peer{nodes: nodes, streams: 48, urls: c.WebSockets, futures: make(chan future, 8192), edges: make([]*nats.Conn, nodes)}
+	for i := range nodes {
+		p.tls = append(p.tls, c.ClientTLS.Clone())
+		p.tls[i].ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	}
 	stream := jetstream.StreamConfig{Storage: jetstream.MemoryStorage, Replicas: 1, Retention: jetstream.WorkQueuePolicy, MaxConsumers: nodes}
 	if durable {
 		p.streams, stream.Storage, stream.Replicas = 8, jetstream.FileStorage, 3
@@ -46,7 +49,7 @@ func NewPeer(ctx context.Context, c *Cluster, nodes int, durable bool) (_ *Peer,
 	if p.js, err = jetstream.New(p.nc, jetstream.WithPublishAsyncMaxPending(2*cap(p.futures)), jetstream.WithPublishAsyncTimeout(time.Minute)); err != nil {
 		return p, err
 	}
-	err = each(ctx, p.streams, 4, func(ctx context.Context, i int) error {
+	err = Each(ctx, p.streams, 4, func(ctx context.Context, i int) error {
 		cfg := stream
 		cfg.Name, cfg.Subjects = fmt.Sprint("PEER_", i), []string{fmt.Sprintf("peer.%d.*", i)}
 		return patiently(ctx, func(ctx context.Context) error { _, err := p.js.CreateStream(ctx, cfg); return err })
@@ -54,7 +57,7 @@ func NewPeer(ctx context.Context, c *Cluster, nodes int, durable bool) (_ *Peer,
 	if err != nil {
 		return p, err
 	}
-	return p, each(ctx, nodes, 32, func(ctx context.Context, i int) error {
+	return p, Each(ctx, nodes, 32, func(ctx context.Context, i int) error {
 		return patiently(ctx, func(ctx context.Context) error {
 			_, err := p.js.CreateOrUpdatePushConsumer(ctx, fmt.Sprint("PEER_", i%p.streams), jetstream.ConsumerConfig{
 				Durable: fmt.Sprint("node", i), FilterSubject: p.subject(i), DeliverSubject: fmt.Sprint("edge.", i),
@@ -80,8 +83,9 @@ func patiently(ctx context.Context, try func(context.Context) error) (err error)
 func (p *Peer) subject(node int) string { return fmt.Sprintf("peer.%d.%d", node%p.streams, node) }
 
 func (p *Peer) Connect(ctx context.Context, receive func([]byte)) error {
-	return each(ctx, p.nodes, dialsAtOnce, func(_ context.Context, i int) (err error) {
-		if p.edges[i], err = nats.Connect(strings.Join(p.urls, ","), nats.Secure(p.tls), nats.Timeout(time.Minute)); err != nil {
+	return Each(ctx, p.nodes, dialsAtOnce, func(_ context.Context, i int) (err error) {
+		// Always the same server, since no other takes its session ticket.
+		if p.edges[i], err = nats.Connect(p.urls[i%len(p.urls)], nats.Secure(p.tls[i]), nats.Timeout(time.Minute)); err != nil {
 			return err
 		}
 		_, err = p.edges[i].Subscribe(fmt.Sprint("edge.", i), func(msg *nats.Msg) {
@@ -122,7 +126,7 @@ func (p *Peer) wait() {
 
 // Settle waits for the work queues to empty, which an ack does.
 func (p *Peer) Settle(ctx context.Context) error {
-	return each(ctx, p.streams, 8, func(ctx context.Context, i int) error {
+	return Each(ctx, p.streams, 8, func(ctx context.Context, i int) error {
 		return patiently(ctx, func(ctx context.Context) error {
 			stream, err := p.js.Stream(ctx, fmt.Sprint("PEER_", i))
 			if err == nil && stream.CachedInfo().State.Msgs > 0 {

@@ -34,13 +34,10 @@ type Suite struct {
 	Report func(Figure)
 }
 
-func ms(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-func us(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-
 func (s *Suite) timing(name string, t Timing) {
 	s.Report(Figure{name, t.PerSecond, "/s"})
-	s.Report(Figure{name + " p50", ms(t.P50), "ms"})
-	s.Report(Figure{name + " p99", ms(t.P99), "ms"})
+	s.Report(Millis(name+" p50", t.P50))
+	s.Report(Millis(name+" p99", t.P99))
 }
 
 // Run enrols nodes of its own, measures, and deletes them.
@@ -51,13 +48,13 @@ func (s *Suite) Run(ctx context.Context, t *Target) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, fleet.Close(ctx)) }()
-	s.Report(Figure{"enrolments", float64(s.Nodes) / time.Since(start).Seconds(), "/s"})
+	s.Report(PerSecond("enrolments", s.Nodes, time.Since(start)))
 	load := &Load{System: fleet, Nodes: s.Nodes, Servers: t.servers()}
 	took, err := load.Join(ctx)
 	if err != nil {
 		return err
 	}
-	s.Report(Figure{"connects", float64(s.Nodes) / took.Seconds(), "/s"})
+	s.Report(PerSecond("connects", s.Nodes, took))
 	if slices.Contains(s.Only, "idle") && hubs.RSS > 0 {
 		s.idle(t, hubs, all)
 	}
@@ -83,12 +80,12 @@ func (s *Suite) idle(t *Target, hubs, all Usage) {
 	time.Sleep(5 * time.Second)
 	before := t.servers().Usage()
 	time.Sleep(10 * time.Second)
-	after, perNode := t.servers().Usage(), 1/float64(s.Nodes)
-	s.Report(Figure{"hub RSS per idle connection", float64(t.HubProcesses.Usage().RSS-hubs.RSS) / 1024 * perNode, "KiB"})
+	after := t.servers().Usage()
+	s.Report(KiBEach("hub RSS per idle connection", t.HubProcesses.Usage().RSS-hubs.RSS, s.Nodes))
 	if all.RSS > 0 {
-		s.Report(Figure{"hub and NATS RSS per idle connection", float64(after.RSS-all.RSS) / 1024 * perNode, "KiB"})
+		s.Report(KiBEach("hub and NATS RSS per idle connection", after.RSS-all.RSS, s.Nodes))
 	}
-	s.Report(Figure{"hub and NATS CPU per idle connection", us(after.CPU-before.CPU) / 10 * perNode, "µs/s"})
+	s.Report(Figure{"hub and NATS CPU per idle connection", (after.CPU - before.CPU).Seconds() * 1e6 / 10 / float64(s.Nodes), "µs/s"})
 }
 
 func (s *Suite) throughput(ctx context.Context, load *Load, _ *Fleet, size int, prefix string) error {
@@ -97,9 +94,9 @@ func (s *Suite) throughput(ctx context.Context, load *Load, _ *Fleet, size int, 
 		return err
 	}
 	if s.Report(Figure{prefix + "acked messages", rate.PerSecond, "/s"}); rate.ServerCPU > 0 {
-		s.Report(Figure{prefix + "hub and NATS CPU per message", us(rate.ServerCPU), "µs"})
+		s.Report(micros(prefix+"hub and NATS CPU per message", rate.ServerCPU))
 	}
-	s.Report(Figure{prefix + "sender and edge CPU per message", us(rate.ClientCPU), "µs"})
+	s.Report(micros(prefix+"sender and edge CPU per message", rate.ClientCPU))
 	return nil
 }
 
@@ -107,8 +104,8 @@ func (s *Suite) latency(ctx context.Context, load *Load, _ *Fleet, size int, pre
 	rate := max(1, s.Rate*1024/max(size, 1024))
 	p50, p99, err := load.Latency(ctx, size, rate, s.Duration)
 	if err == nil {
-		s.Report(Figure{fmt.Sprintf("%ssend to receipt at %d/s p50", prefix, rate), ms(p50), "ms"})
-		s.Report(Figure{fmt.Sprintf("%ssend to receipt at %d/s p99", prefix, rate), ms(p99), "ms"})
+		s.Report(Millis(fmt.Sprintf("%ssend to receipt at %d/s p50", prefix, rate), p50))
+		s.Report(Millis(fmt.Sprintf("%ssend to receipt at %d/s p99", prefix, rate), p99))
 	}
 	return err
 }
@@ -141,7 +138,7 @@ func (s *Suite) fanout(ctx context.Context, _ *Load, f *Fleet, size int, prefix 
 		_, err = f.Client.WaitAll(ctx, receipts)
 	}
 	if err == nil {
-		s.Report(Figure{fmt.Sprintf("%sone state acked by %d nodes", prefix, len(names)), ms(time.Since(start)), "ms"})
+		s.Report(Millis(fmt.Sprintf("%sone state acked by %d nodes", prefix, len(names)), time.Since(start)))
 	}
 	return err
 }
@@ -189,7 +186,7 @@ func (s *Suite) events(ctx context.Context, _ *Load, f *Fleet, size int, prefix 
 		}
 	}
 	if err == nil {
-		s.Report(Figure{prefix + "events read, after the last was stored", ms(time.Since(start)), "ms"})
+		s.Report(Millis(prefix+"events read, after the last was stored", time.Since(start)))
 		time.Sleep(2 * time.Second) // for the hub to trim them, before the group goes
 	}
 	stop()
@@ -206,7 +203,7 @@ func (s *Suite) reconnect(ctx context.Context, load *Load, _ *Fleet, size int, p
 	}
 	took, err := load.Reconnect(ctx, size)
 	if err == nil {
-		s.Report(Figure{prefix + "all reconnected and served", ms(took), "ms"})
+		s.Report(Millis(prefix+"all reconnected and served", took))
 	}
 	return err
 }

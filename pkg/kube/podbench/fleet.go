@@ -13,13 +13,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/farhub-io/farhub/pkg/bench"
+	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/kube/hollow"
 	"github.com/farhub-io/farhub/pkg/wire"
 )
@@ -38,17 +39,8 @@ type Target struct {
 	// Hubs are WebSocket addresses, as host:port like Enrol. Nodes are spread evenly over them.
 	Hubs []string
 	// PIDs are the cloud side's processes on this machine. With none, CPU and memory are not reported.
-	PIDs []int
+	PIDs bench.Processes
 }
-
-// Figure is one result.
-type Figure struct {
-	Name  string  `json:"name"`
-	Value float64 `json:"value"`
-	Unit  string  `json:"unit"`
-}
-
-func millis(name string, d time.Duration) Figure { return Figure{name, d.Seconds() * 1e3, "ms"} }
 
 // fleet is the nodes and the namespace of one measurement.
 type fleet struct {
@@ -62,12 +54,17 @@ type fleet struct {
 }
 
 // measure runs one measurement on enrolled nodes that are not yet connected.
-func (t Target) measure(ctx context.Context, nodes int, run func(*fleet) ([]Figure, error)) ([]Figure, error) {
+func (t Target) measure(ctx context.Context, nodes int, run func(*fleet) ([]bench.Figure, error)) ([]bench.Figure, error) {
 	if nodes < 1 || len(t.Hubs) == 0 {
 		return nil, errors.New("a measurement needs at least one node and one hub")
 	}
+	for _, pid := range t.PIDs {
+		if (bench.Processes{pid}).Usage().RSS == 0 {
+			return nil, fmt.Errorf("cannot read the usage of process %d", pid)
+		}
+	}
 	f := &fleet{Target: t, name: "bench-" + rand.String(6), nodes: make([]hollow.Node, nodes), links: make([]*hollow.Link, nodes)}
-	err := each(ctx, nodes, func(ctx context.Context, i int) (err error) {
+	err := bench.Each(ctx, nodes, writers, func(ctx context.Context, i int) (err error) {
 		n := &f.nodes[i]
 		n.Name = fmt.Sprintf("%s-%d", f.name, i)
 		n.Push = func(l *hollow.Link, e *wire.Envelope) { f.push(l, n.Name, e) }
@@ -81,17 +78,8 @@ func (t Target) measure(ctx context.Context, nodes int, run func(*fleet) ([]Figu
 	return figures, errors.Join(err, f.remove(ctx))
 }
 
-func each(ctx context.Context, n int, do func(context.Context, int) error) error {
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(writers)
-	for i := range n {
-		g.Go(func() error { return do(ctx, i) })
-	}
-	return g.Wait()
-}
-
 func (f *fleet) connect(ctx context.Context) error {
-	return each(ctx, len(f.nodes), func(ctx context.Context, i int) (err error) {
+	return bench.Each(ctx, len(f.nodes), writers, func(ctx context.Context, i int) (err error) {
 		f.links[i], err = f.nodes[i].Dial(ctx, f.Hubs[i%len(f.Hubs)])
 		return err
 	})
@@ -122,7 +110,7 @@ func (f *fleet) join(ctx context.Context, configMap *corev1.ConfigMap) error {
 			return err
 		}
 	}
-	err = each(ctx, len(f.nodes), func(ctx context.Context, i int) error {
+	err = bench.Each(ctx, len(f.nodes), writers, func(ctx context.Context, i int) error {
 		_, err := core.Nodes().Create(ctx, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: f.nodes[i].Name, Labels: map[string]string{"node-role.kubernetes.io/edge": "", runLabel: f.name}},
 			Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: runLabel, Effect: corev1.TaintEffectNoSchedule}}},
@@ -149,7 +137,7 @@ func (f *fleet) remove(ctx context.Context) error {
 		return nil
 	}
 	core, now := f.Client.CoreV1(), *metav1.NewDeleteOptions(0)
-	err := each(ctx, len(f.nodes), func(ctx context.Context, i int) error { // All in one request can outlast its timeout.
+	err := bench.Each(ctx, len(f.nodes), writers, func(ctx context.Context, i int) error { // All in one request can outlast its timeout.
 		return core.Pods(f.name).DeleteCollection(ctx, now, metav1.ListOptions{FieldSelector: "spec.nodeName=" + f.nodes[i].Name})
 	})
 	if err := core.Namespaces().Delete(ctx, f.name, now); err != nil && !apierrors.IsNotFound(err) {
@@ -162,12 +150,8 @@ func (f *fleet) remove(ctx context.Context) error {
 const settle = time.Second
 
 func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	broker.Sleep(ctx, d)
+	return ctx.Err()
 }
 
 func (f *fleet) push(l *hollow.Link, node string, e *wire.Envelope) {

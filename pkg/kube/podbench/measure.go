@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/farhub-io/farhub/pkg/bench"
 	"github.com/farhub-io/farhub/pkg/kube/hollow"
 	"github.com/farhub-io/farhub/pkg/wire"
 )
@@ -45,7 +45,7 @@ func (f *fleet) createPod(ctx context.Context, batch string, i int, configMap *c
 }
 
 func (f *fleet) createPods(ctx context.Context, batch string, n int, configMap *corev1.ConfigMap) error {
-	return each(ctx, n, func(ctx context.Context, i int) error { return f.createPod(ctx, batch, i, configMap) })
+	return bench.Each(ctx, n, writers, func(ctx context.Context, i int) error { return f.createPod(ctx, batch, i, configMap) })
 }
 
 // deliver creates n pods across the nodes and returns the time until all are acked.
@@ -58,58 +58,33 @@ func (f *fleet) deliver(ctx context.Context, batch string, n int, configMap *cor
 	return end.Sub(start), err
 }
 
-// usage is the CPU time in seconds and the resident bytes of the cloud side.
-type usage struct{ cpu, rss float64 }
-
-func (t Target) usage() (usage, error) {
-	var sum usage
-	for _, pid := range t.PIDs {
-		p, err := procfs.NewProc(pid)
-		if err != nil {
-			return sum, fmt.Errorf("process %d: %w", pid, err)
-		}
-		stat, err := p.Stat()
-		if err != nil {
-			return sum, err
-		}
-		sum.cpu += stat.CPUTime()
-		sum.rss += float64(stat.ResidentMemory())
-	}
-	return sum, nil
-}
-
 // Throughput creates pods as fast as the API server takes them, and times them
 // from the first create to the last ack.
-func (t Target) Throughput(ctx context.Context, nodes, podsEach int, ackDelay time.Duration) ([]Figure, error) {
-	return t.measure(ctx, nodes, func(f *fleet) ([]Figure, error) {
+func (t Target) Throughput(ctx context.Context, nodes, podsEach int, ackDelay time.Duration) ([]bench.Figure, error) {
+	return t.measure(ctx, nodes, func(f *fleet) ([]bench.Figure, error) {
 		f.ackDelay = ackDelay
 		if err := f.join(ctx, nil); err != nil {
 			return nil, err
 		}
-		before, err := t.usage()
-		if err != nil {
-			return nil, err
-		}
-		pods := nodes * podsEach
+		before, pods := t.PIDs.Usage(), nodes*podsEach
 		took, err := f.deliver(ctx, "pod", pods, nil)
 		if err != nil {
 			return nil, err
 		}
-		figures := []Figure{{"acked pods", float64(pods) / took.Seconds(), "/s"}}
+		figures := []bench.Figure{bench.PerSecond("acked pods", pods, took)}
 		if len(t.PIDs) == 0 {
 			return figures, nil
 		}
 		err = pause(ctx, settle) // Recording the last acks is part of the cost.
-		after, usageErr := t.usage()
-		return append(figures, Figure{"CPU per pod", (after.cpu - before.cpu) * 1e3 / float64(pods), "ms"}), errors.Join(err, usageErr)
+		return append(figures, bench.Millis("CPU per pod", (t.PIDs.Usage().CPU-before.CPU)/time.Duration(pods))), err
 	})
 }
 
 // Latency creates 20 pods a second, and times each to its receipt: from when
 // the create was sent, and from when it returned. A pod that arrives before the
 // create returns counts as zero.
-func (t Target) Latency(ctx context.Context, nodes, podsEach int) ([]Figure, error) {
-	return t.measure(ctx, nodes, func(f *fleet) ([]Figure, error) {
+func (t Target) Latency(ctx context.Context, nodes, podsEach int) ([]bench.Figure, error) {
+	return t.measure(ctx, nodes, func(f *fleet) ([]bench.Figure, error) {
 		if err := f.join(ctx, nil); err != nil {
 			return nil, err
 		}
@@ -127,13 +102,13 @@ func (t Target) Latency(ctx context.Context, nodes, podsEach int) ([]Figure, err
 		if _, err := arrivals.wait(ctx); err != nil {
 			return nil, err
 		}
-		percentiles := func(name string, from []time.Time) []Figure {
+		percentiles := func(name string, from []time.Time) []bench.Figure {
 			took := make([]time.Duration, pods)
 			for i := range took {
 				took[i] = max(0, arrivals.at[f.podDelivery("pod", i)].Sub(from[i]))
 			}
 			slices.Sort(took)
-			return []Figure{millis(name+", p50", took[(pods-1)/2]), millis(name+", p99", took[(pods-1)*99/100])}
+			return []bench.Figure{bench.Millis(name+", p50", took[(pods-1)/2]), bench.Millis(name+", p99", took[(pods-1)*99/100])}
 		}
 		return append(percentiles("create to receipt", sent), percentiles("create returned to receipt", returned)...), nil
 	})
@@ -141,8 +116,8 @@ func (t Target) Latency(ctx context.Context, nodes, podsEach int) ([]Figure, err
 
 // CatchUp creates pods while the nodes are away, and times them from the start
 // of reconnecting to the last ack.
-func (t Target) CatchUp(ctx context.Context, nodes, podsEach int) ([]Figure, error) {
-	return t.measure(ctx, nodes, func(f *fleet) ([]Figure, error) {
+func (t Target) CatchUp(ctx context.Context, nodes, podsEach int) ([]bench.Figure, error) {
+	return t.measure(ctx, nodes, func(f *fleet) ([]bench.Figure, error) {
 		if err := f.join(ctx, nil); err != nil {
 			return nil, err
 		}
@@ -157,20 +132,20 @@ func (t Target) CatchUp(ctx context.Context, nodes, podsEach int) ([]Figure, err
 			return nil, err
 		}
 		end, err := arrivals.wait(ctx)
-		return []Figure{millis("catch-up", end.Sub(start))}, err
+		return []bench.Figure{bench.Millis("catch-up", end.Sub(start))}, err
 	})
 }
 
 // FanOut times a ConfigMap that every node uses, from sending an update until
 // all have it: one update alone, then the last of ten sent 100 ms apart.
-func (t Target) FanOut(ctx context.Context, nodes int) ([]Figure, error) {
-	return t.measure(ctx, nodes, func(f *fleet) ([]Figure, error) {
+func (t Target) FanOut(ctx context.Context, nodes int) ([]bench.Figure, error) {
+	return t.measure(ctx, nodes, func(f *fleet) ([]bench.Figure, error) {
 		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "settings"}}
 		if err := f.join(ctx, settings); err != nil {
 			return nil, err
 		}
 		// cloudcore sends none until it is asked.
-		err := each(ctx, nodes, func(ctx context.Context, i int) error {
+		err := bench.Each(ctx, nodes, writers, func(ctx context.Context, i int) error {
 			reply, err := f.links[i].Ask(ctx, hollow.Kubelet("query", f.name+"/configmap/settings"), nil)
 			if err != nil {
 				return err
@@ -185,7 +160,7 @@ func (t Target) FanOut(ctx context.Context, nodes int) ([]Figure, error) {
 			return nil, err
 		}
 		ten, err := f.update(ctx, settings, 10)
-		return []Figure{millis("one update", one), millis("last of ten updates", ten)}, err
+		return []bench.Figure{bench.Millis("one update", one), bench.Millis("last of ten updates", ten)}, err
 	})
 }
 
@@ -211,22 +186,18 @@ func (f *fleet) update(ctx context.Context, settings *corev1.ConfigMap, times in
 
 // Idle connects nodes that then do nothing. Memory is the growth since before
 // they enrolled, so it means most on a cloud side that has just started.
-func (t Target) Idle(ctx context.Context, nodes int) ([]Figure, error) {
-	before, err := t.usage()
-	if err != nil {
-		return nil, err
-	}
-	return t.measure(ctx, nodes, func(f *fleet) ([]Figure, error) {
+func (t Target) Idle(ctx context.Context, nodes int) ([]bench.Figure, error) {
+	before := t.PIDs.Usage()
+	return t.measure(ctx, nodes, func(f *fleet) ([]bench.Figure, error) {
 		start := time.Now()
 		if err := f.connect(ctx); err != nil {
 			return nil, err
 		}
-		figures := []Figure{{"connects", float64(nodes) / time.Since(start).Seconds(), "/s"}}
+		figures := []bench.Figure{bench.PerSecond("connects", nodes, time.Since(start))}
 		if len(t.PIDs) == 0 {
 			return figures, nil
 		}
 		err := pause(ctx, 10*settle)
-		after, usageErr := t.usage()
-		return append(figures, Figure{"RSS per connection", (after.rss - before.rss) / 1024 / float64(nodes), "KiB"}), errors.Join(err, usageErr)
+		return append(figures, bench.KiBEach("RSS per connection", t.PIDs.Usage().RSS-before.RSS, nodes)), err
 	})
 }

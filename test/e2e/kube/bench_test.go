@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/farhub-io/farhub/pkg/bench"
 	"github.com/farhub-io/farhub/pkg/kube/podbench"
 	"github.com/farhub-io/farhub/test/e2e/kubetest"
 	"github.com/farhub-io/farhub/test/e2e/rig"
@@ -20,11 +21,11 @@ import (
 type measurement struct {
 	name     string
 	replicas int
-	run      func(context.Context, podbench.Target) ([]podbench.Figure, error)
+	run      func(context.Context, podbench.Target) ([]bench.Figure, error)
 }
 
 func measurements() []measurement {
-	type figures = []podbench.Figure
+	type figures = []bench.Figure
 	return []measurement{
 		{"5000-idle", 1, func(ctx context.Context, t podbench.Target) (figures, error) { return t.Idle(ctx, 5000) }},
 		{"100x20", 1, func(ctx context.Context, t podbench.Target) (figures, error) { return t.Throughput(ctx, 100, 20, 0) }},
@@ -67,7 +68,7 @@ func formatRatio(r float64) string {
 }
 
 // on takes longer than -benchtime's default, and so runs once.
-func (m measurement) on(b *testing.B, side string, start func(*testing.B, *cluster, int) podbench.Target) (figures []podbench.Figure) {
+func (m measurement) on(b *testing.B, side string, start func(*testing.B, *cluster, int) podbench.Target) (figures []bench.Figure) {
 	b.Run(side, func(b *testing.B) {
 		if side == "cloudcore" {
 			program(b, "FARHUB_CLOUDCORE")
