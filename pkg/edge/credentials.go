@@ -31,6 +31,8 @@ type credentials struct {
 	// token is the hash of the token that the node enrolled with, which is not tried a second time.
 	token   string
 	renewAt time.Time
+	// sessions end with the certificate, since a resumed one presents it.
+	sessions tls.ClientSessionCache
 }
 
 func hash(data []byte) string {
@@ -41,7 +43,8 @@ func hash(data []byte) string {
 // newCredentials picks the time to renew, between 70% and 90% of the certificate's life.
 func newCredentials(cert tls.Certificate, ca *x509.Certificate, token string) *credentials {
 	life := cert.Leaf.NotAfter.Sub(cert.Leaf.NotBefore)
-	return &credentials{cert, ca, token, cert.Leaf.NotBefore.Add(time.Duration(float64(life) * (0.7 + 0.2*rand.Float64())))}
+	renewAt := cert.Leaf.NotBefore.Add(time.Duration(float64(life) * (0.7 + 0.2*rand.Float64())))
+	return &credentials{cert, ca, token, renewAt, tls.NewLRUClientSessionCache(8)}
 }
 
 func (c *credentials) tls() *tls.Config {

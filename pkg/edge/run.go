@@ -93,7 +93,9 @@ func advise(err error) error {
 // connect serves one connection, and returns how long it lasted and why it ended. It may renew *creds.
 func (c *Client) connect(ctx context.Context, hub string, creds **credentials) (time.Duration, error) {
 	hello := wire.Hello{Node: c.cfg.Node, Protocol: wire.Protocol, Window: c.cfg.Window, Instance: c.instance}
-	conn, welcome, err := transport.Dial(ctx, hub, (*creds).tls(), hello)
+	config := (*creds).tls()
+	config.ClientSessionCache = (*creds).sessions
+	conn, welcome, err := transport.Dial(ctx, hub, config, hello)
 	if err != nil {
 		return 0, err
 	}

@@ -206,6 +206,26 @@ func TestRevokedAndDeletedNodesStayOut(t *testing.T) {
 	})
 }
 
+func TestASessionResumesOnAnyReplicaAndIsCheckedAsUsual(t *testing.T) {
+	onBoth(t, hub.Config{}, func(w *world) {
+		creds, resumed := got(w.enrol("n", ""))(w), make(chan bool, 8)
+		creds.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+		creds.VerifyConnection = func(s tls.ConnectionState) error { resumed <- s.DidResume; return nil }
+		dial := func(i int, name string, wantResumed bool) error {
+			_, err := w.dial(i, creds, native(name))
+			if receive(w, resumed) != wantResumed {
+				w.Fatalf("on hub %d, resumed is not %t", i, wantResumed)
+			}
+			return err
+		}
+		w.must(dial(0, "n", false))
+		w.must(dial(1, "n", true))
+		w.expectReason(dial(0, "other", true), wire.ReasonIdentity)
+		w.must(w.Revoke(w.ctx, "n"))
+		w.expectReason(dial(1, "n", true), wire.ReasonRevoked)
+	})
+}
+
 func TestANewAdvertisedNameIsServedUnderTheSameCA(t *testing.T) {
 	w := newWorld(t, hub.Config{})
 	creds := got(w.enrol("n", ""))(w)

@@ -26,9 +26,9 @@ type keyring struct {
 }
 
 type keys struct {
-	ca          *identity.CA
-	cert        *x509.Certificate
-	edge, enrol *tls.Config
+	ca                    *identity.CA
+	cert                  *x509.Certificate
+	edge, resuming, enrol *tls.Config
 }
 
 func newKeyring(ctx context.Context, conn *broker.Conn, cfg Config) (*keyring, error) {
@@ -44,12 +44,17 @@ func newKeyring(ctx context.Context, conn *broker.Conn, cfg Config) (*keyring, e
 	} else if cfg.CA != nil && !ca.Cert.Equal(cfg.CA.Cert) {
 		return nil, errors.New("the store has another CA than the one given; a CA can be brought only to a new store, or with `dispatcher migrate`")
 	}
-	secret, err := x509.MarshalPKCS8PrivateKey(ca.Key)
-	if err != nil {
+	k := &keyring{names: slices.Concat(cfg.Advertise, ownNames())}
+	if k.resetKey, err = sharedKey(ca, "QUIC stateless reset"); err != nil {
 		return nil, err
 	}
-	k := &keyring{names: slices.Concat(cfg.Advertise, ownNames()), resetKey: sha256.Sum256(append(secret, "QUIC stateless reset"...))}
 	return k, k.use(ca)
+}
+
+// sharedKey derives a key that every replica has, and that changes with the CA.
+func sharedKey(ca *identity.CA, purpose string) ([32]byte, error) {
+	secret, err := x509.MarshalPKCS8PrivateKey(ca.Key)
+	return sha256.Sum256(append(secret, purpose...)), err
 }
 
 func ownNames() []string {
@@ -71,14 +76,20 @@ func (k *keyring) use(ca *identity.CA) error {
 	if err != nil {
 		return err
 	}
-	// A session ticket would work on one replica only.
+	ticketKey, err := sharedKey(ca, "TLS session tickets")
+	if err != nil {
+		return err
+	}
 	edge := &tls.Config{
 		Certificates: []tls.Certificate{*cert}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
 		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: ca.Pool(), NextProtos: []string{"http/1.1", transport.ALPN},
 	}
 	enrol := edge.Clone()
 	enrol.ClientAuth, enrol.ClientCAs = tls.RequestClientCert, nil // the handler verifies it, and can say what is wrong
-	k.current.Store(&keys{ca: ca, cert: cert.Leaf, edge: edge, enrol: enrol})
+	resuming := edge.Clone()
+	resuming.MinVersion, resuming.SessionTicketsDisabled = tls.VersionTLS13, false
+	resuming.SetSessionTicketKeys([][32]byte{ticketKey})
+	k.current.Store(&keys{ca: ca, cert: cert.Leaf, edge: edge, resuming: resuming, enrol: enrol})
 	return nil
 }
 
@@ -93,8 +104,15 @@ func (k *keyring) refresh(ctx context.Context, conn *broker.Conn) error {
 
 func (k *keyring) ca() *identity.CA { return k.current.Load().ca }
 
+// edgeTLS lets an edge resume its session on any replica, which saves both ends the signatures. The ticket carries the
+// certificate, so admission checks that as usual. Before TLS 1.3 a ticket's key would also decrypt past traffic.
 func (k *keyring) edgeTLS() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return k.current.Load().edge, nil }}
+	return &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if slices.Contains(hello.SupportedVersions, tls.VersionTLS13) {
+			return k.current.Load().resuming, nil
+		}
+		return k.current.Load().edge, nil
+	}}
 }
 
 func (k *keyring) enrolTLS() *tls.Config {
