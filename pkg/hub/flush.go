@@ -1,24 +1,30 @@
 package hub
 
 import (
+	"context"
+	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/farhub-io/farhub/pkg/broker"
 )
 
-// Acks are saved in rounds, because writes that reach NATS together share its syncs. The gap between rounds follows
-// the load, so a quiet fleet sees outcomes at once, and a busy one spends little on them.
+// Acks are saved in rounds, because writes that reach NATS together share its syncs. A round waits while acks keep
+// coming, so a quiet fleet sees outcomes at once, a fan-out does not compete with its own acks, and a busy fleet spends
+// little on them.
 const (
 	minFlushGap = 2 * time.Millisecond
 	maxFlushGap = time.Second
-	// flushGapPerRate is the gap for each session a second that has something to save.
-	flushGapPerRate = 100 * time.Microsecond
+	// flushGapUnit, times the square root of the sessions that wait, bounds a gap. That keeps the rounds of a steady
+	// load small enough not to delay its sends.
+	flushGapUnit = 10 * time.Millisecond
 )
 
 // flusher is the sessions that have something to save.
 type flusher struct {
-	wake chan struct{}
+	wake    chan struct{}
+	results atomic.Uint64 // so far, of all sessions
 
 	mu   sync.Mutex // after any session's
 	line []*session
@@ -41,14 +47,28 @@ func (f *flusher) take() (line []*session) {
 	return line
 }
 
+// gather is the gap between two rounds.
+func (f *flusher) gather(ctx context.Context) {
+	for start := time.Now(); ; {
+		before := f.results.Load()
+		if !broker.Sleep(ctx, max(minFlushGap, time.Since(start)/4)) || f.results.Load() == before {
+			return
+		}
+		f.mu.Lock()
+		limit := time.Duration(math.Sqrt(float64(len(f.line))) * float64(flushGapUnit))
+		if f.mu.Unlock(); time.Since(start) >= min(limit, maxFlushGap) {
+			return
+		}
+	}
+}
+
 func (h *Hub) flush() {
-	for gap, last := minFlushGap, time.Now(); broker.Sleep(h.ctx, gap); {
+	for ; h.ctx.Err() == nil; h.flusher.gather(h.ctx) {
 		select {
 		case <-h.flusher.wake:
 		case <-h.ctx.Done():
 		}
-		line := h.flusher.take()
-		for _, s := range line {
+		for _, s := range h.flusher.take() {
 			// One turn at a time: what is acked during the write waits for a later round.
 			s.save(func(error) {
 				s.mu.Lock()
@@ -57,8 +77,5 @@ func (h *Hub) flush() {
 				s.collect()
 			})
 		}
-		// It only doubles, so that one short burst does not delay its own outcomes.
-		rate := float64(len(line)) / time.Since(last).Seconds()
-		gap, last = max(minFlushGap, min(time.Duration(rate*float64(flushGapPerRate)), 2*gap, maxFlushGap)), time.Now()
 	}
 }

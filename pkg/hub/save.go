@@ -24,6 +24,7 @@ func (s *session) collect() {
 	u := &s.unsaved
 	for _, r := range s.window.Results {
 		s.hub.metrics.observeResult(r)
+		s.hub.flusher.results.Add(1)
 	}
 	u.results, s.window.Results = append(u.results, s.window.Results...), nil
 	if !u.queued && u.release == "" && (len(u.results) > 0 || u.refusal != "") {
