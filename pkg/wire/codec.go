@@ -52,12 +52,17 @@ func (e *Envelope) Parts(b []byte, stock bool) [3][]byte {
 	return [3][]byte{append(appendField(b, "key", e.Meta.Key), "}}\n"...), e.Body}
 }
 
+// IsJSON reports whether a stock edge is sent this body inline.
+func IsJSON(body []byte) bool {
+	return jsontext.Value(body).IsValid(jsontext.AllowDuplicateNames(true))
+}
+
 // Content returns a body as the JSON value that a stock edge is sent.
 func Content(body []byte) []byte {
 	switch {
 	case len(body) == 0:
 		return []byte("null")
-	case jsontext.Value(body).IsValid(jsontext.AllowDuplicateNames(true)):
+	case IsJSON(body):
 		return body
 	case utf8.Valid(body):
 		return appendQuoted(nil, body)
@@ -122,14 +127,4 @@ func (e *Envelope) Text() string {
 		return s
 	}
 	return string(e.Body)
-}
-
-func checkField(name, value string) error {
-	if len(value) > MaxField {
-		return fmt.Errorf("%w %s: %d bytes, and the limit is %d", ErrInvalid, name, len(value), MaxField)
-	}
-	if !utf8.ValidString(value) {
-		return fmt.Errorf("%w %s %q: not UTF-8", ErrInvalid, name, value)
-	}
-	return nil
 }

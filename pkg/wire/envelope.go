@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -147,6 +148,16 @@ func (e *Envelope) Check() error {
 		if err := checkField(f.name, f.value); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func checkField(name, value string) error {
+	if len(value) > MaxField {
+		return fmt.Errorf("%w %s: %d bytes, and the limit is %d", ErrInvalid, name, len(value), MaxField)
+	}
+	if !utf8.ValidString(value) {
+		return fmt.Errorf("%w %s %q: not UTF-8", ErrInvalid, name, value)
 	}
 	return nil
 }

@@ -169,3 +169,15 @@ func FuzzBatchReader(f *testing.F) {
 		}
 	})
 }
+
+// A name that is let through is safe as a NATS subject's token and as a file's name.
+func FuzzAddress(f *testing.F) {
+	f.Add("node/edge.1/default/pod/a")
+	f.Add("ops/node/../x")
+	f.Fuzz(func(t *testing.T, resource string) {
+		node, trimmed, err := Address(resource)
+		if err == nil && (node == "" || node[0] == '.' || strings.ContainsAny(node, "*>~/ \t\r\n\x00") || !strings.HasSuffix(resource, trimmed)) {
+			t.Fatalf("node %q, resource %q", node, trimmed)
+		}
+	})
+}
