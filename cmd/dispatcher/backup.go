@@ -24,15 +24,6 @@ type backupCmd struct {
 	File string `arg:"" help:"The file to write, or - for standard output. An older one is replaced only by a whole backup."`
 }
 
-func (*backupCmd) Help() string {
-	return `The file has the CA's key and every queued body, unencrypted. Keep it as you would a private key.
-
-Examples:
-
-    dispatcher backup farhub.backup
-    dispatcher backup - | age -r "$KEY" > farhub.backup.age`
-}
-
 func (c *backupCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
 	out, commit := io.Writer(os.Stdout), func() error { return nil }
 	if c.File != "-" {
@@ -65,25 +56,12 @@ type restoreCmd struct {
 	Replicas int    `placeholder:"N" help:"Copies in the new store. The default is 3 on a cluster, and otherwise 1."`
 }
 
-func (*restoreCmd) Help() string {
-	return `Stop the hubs and dispatchers first, and start them afterwards. Without --nats it restores the embedded store
-under --data-dir. Nodes keep their certificates, and their sources send them everything again. What was sent
-directly since the backup is gone, and so are the revocations made since.
-
-Examples:
-
-    dispatcher restore --check farhub.backup
-    dispatcher restore farhub.backup --nats tls://nats-1,tls://nats-2,tls://nats-3`
-}
-
-func (c *restoreCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) (err error) {
-	file := os.Stdin
-	if c.File != "-" {
-		if file, err = os.Open(c.File); err != nil {
-			return err
-		}
-		defer func() { _ = file.Close() }()
+func (c *restoreCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
+	file, err := openInput(c.File)
+	if err != nil {
+		return err
 	}
+	defer func() { _ = file.Close() }()
 	if c.Check {
 		manifest, err := backup.Verify(file)
 		if err == nil {

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
-	"io"
+	"log/slog"
 	"os"
-
-	"github.com/go-json-experiment/json/jsontext"
+	"path/filepath"
+	"strings"
 
 	"github.com/farhub-io/farhub/cmd/internal/cli"
 	"github.com/farhub-io/farhub/pkg/wire"
@@ -24,26 +23,22 @@ func openInput(name string) (*os.File, error) {
 	return os.Open(name)
 }
 
-// read returns the body exactly as given, except that JSON saved with a byte-order mark becomes plain JSON.
-func (f bodyFlags) read() ([]byte, error) {
+func (f bodyFlags) read(log *slog.Logger) ([]byte, error) {
 	if f.File == "" {
 		return []byte(f.Data), nil
 	}
 	file, err := openInput(f.File)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--file: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, wire.MaxBody+1))
+	body, err := cli.ReadBody(file)
 	if err != nil {
-		return nil, err
-	} else if len(data) > wire.MaxBody {
-		return nil, fmt.Errorf("%w: %s is over the limit of %d bytes", wire.ErrTooLarge, f.File, wire.MaxBody)
+		return nil, fmt.Errorf("--file: %w", err)
 	}
-	if len(data) > 0 && data[0] >= 0xEF { // each mark starts that high, and no JSON does
-		if text, err := io.ReadAll(cli.Text(bytes.NewReader(data))); err == nil && jsontext.Value(text).IsValid() {
-			return text, nil
-		}
+	// Any bytes may be sent, so this is no error; but it is seldom what was meant.
+	if strings.EqualFold(filepath.Ext(f.File), ".json") && !wire.IsJSON(body) {
+		log.Warn("the file is not valid JSON in UTF-8; it is sent as it is, and a stock edge gets it as a string", "file", f.File)
 	}
-	return data, nil
+	return body, nil
 }

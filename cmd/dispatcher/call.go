@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"strconv"
@@ -27,15 +28,8 @@ type callCmd struct {
 	Header []string `short:"H" sep:"none" placeholder:"NAME: VALUE" group:"For stock edges" help:"A header of the request."`
 }
 
-func (*callCmd) Help() string {
-	return `Examples:
-
-    dispatcher call edge-1 --resource uptime
-    dispatcher call edge-1 --http 8080/status`
-}
-
-func (c *callCmd) Run(ctx context.Context, store *cli.Store) error {
-	body, err := c.read()
+func (c *callCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
+	body, err := c.read(log)
 	if err != nil {
 		return err
 	}

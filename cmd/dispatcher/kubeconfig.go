@@ -32,14 +32,6 @@ type kubeconfigCreateCmd struct {
 	TokenOnly bool          `help:"Print just the token, which is also the page's password."`
 }
 
-func (*kubeconfigCreateCmd) Help() string {
-	return `Examples:
-
-    (umask 077; dispatcher kubeconfig > farhub.yaml)
-    kubectl --kubeconfig farhub.yaml get edgenodes
-    dispatcher kubeconfig --read-only --token-only`
-}
-
 func (c *kubeconfigCreateCmd) Run(ctx context.Context, store *cli.Store) error {
 	host, port, err := net.SplitHostPort(c.APIAddr)
 	if err != nil {

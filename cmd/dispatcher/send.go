@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/farhub-io/farhub/cmd/internal/cli"
@@ -29,22 +30,14 @@ type sendCmd struct {
 	cli.Output
 }
 
-func (*sendCmd) Help() string {
-	return `Examples:
-
-    dispatcher send edge-1 --resource reboot --data now --ttl 10m
-    dispatcher send edge-1 --key config --version 7 --file config.json --wait
-    dispatcher send --batch envelopes.jsonl --wait`
-}
-
-func (c *sendCmd) Run(ctx context.Context, store *cli.Store) error {
+func (c *sendCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
 	if c.Batch != "" {
 		if c.Node+c.Resource+c.Data+c.File+c.Key+c.Source+c.Group+c.Operation != "" || c.Delete || c.Version != nil {
 			return errors.New("--batch takes each node, route and body from the file; leave the others out")
 		}
 		return store.WithClient(ctx, c.Value(), func(client *dispatch.Client) error { return c.sendBatch(ctx, client) })
 	}
-	m, err := c.message()
+	m, err := c.message(log)
 	if err != nil {
 		return err
 	}
@@ -70,7 +63,7 @@ func (c *sendCmd) Run(ctx context.Context, store *cli.Store) error {
 	})
 }
 
-func (c *sendCmd) message() (m dispatch.Message, err error) {
+func (c *sendCmd) message(log *slog.Logger) (m dispatch.Message, err error) {
 	m = dispatch.Message{Resource: c.Resource, Key: c.Key, Delete: c.Delete, TTL: c.TTL, Source: c.Source, Group: c.Group, Operation: c.Operation}
 	if c.Node == "" {
 		return m, errors.New("name a node, or give --batch")
@@ -83,7 +76,7 @@ func (c *sendCmd) message() (m dispatch.Message, err error) {
 	if m.Key == "" && (m.Delete || m.Version != 0) {
 		m.Key = m.Resource
 	}
-	m.Body, err = c.read()
+	m.Body, err = c.read(log)
 	return m, err
 }
 

@@ -32,14 +32,6 @@ type serving struct {
 	group *errgroup.Group
 }
 
-// parts lists what a dispatcher runs. Each checks its flags, starts its work in the group, and returns.
-func (c *serveCmd) parts() []func(context.Context, *serving) error {
-	return []func(context.Context, *serving) error{
-		c.startAPI,
-		c.startBridge,
-	}
-}
-
 func (c *serveCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
 	ops, err := cli.StartOps(c.MetricsAddr, c.Profile, log)
 	if err != nil {
@@ -65,10 +57,11 @@ func (c *serveCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) 
 
 	s.group, ctx = errgroup.WithContext(ctx)
 	s.group.Go(func() error {
-		for _, start := range c.parts() {
-			if err := start(ctx, s); err != nil {
-				return err
-			}
+		// Each checks its flags, starts its work in the group, and returns.
+		if err := c.startAPI(ctx, s); err != nil {
+			return err
+		} else if err := c.startBridge(ctx, s); err != nil {
+			return err
 		}
 		ops.Started()
 		log.Info("dispatcher is up", "install", conn.Install.ID)

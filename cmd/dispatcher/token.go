@@ -9,18 +9,12 @@ import (
 
 	"github.com/farhub-io/farhub/cmd/internal/cli"
 	"github.com/farhub-io/farhub/pkg/dispatch"
-	"github.com/farhub-io/farhub/pkg/mailbox"
 )
 
 type tokenCmd struct {
 	Create tokenCreateCmd `cmd:"" help:"Print a new join token. It cannot be shown again."`
 	List   tokenListCmd   `cmd:"" help:"List the join tokens."`
 	Revoke tokenRevokeCmd `cmd:"" help:"End a join token. Nodes that it enrolled stay."`
-}
-
-// withClient runs a command that sends nothing, so has no quota.
-func withClient(ctx context.Context, store *cli.Store, run func(*dispatch.Client) error) error {
-	return store.WithClient(ctx, mailbox.Quota{}, run)
 }
 
 type tokenCreateCmd struct {

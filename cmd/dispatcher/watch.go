@@ -20,11 +20,6 @@ type watchCmd struct {
 	cli.Output
 }
 
-func (*watchCmd) Help() string {
-	return `It prints each node as it is now, and then each connect, disconnect, resync and deletion, until interrupted.
-With -o json each event is one line.`
-}
-
 func (c *watchCmd) Run(ctx context.Context, store *cli.Store) error {
 	return withClient(ctx, store, func(client *dispatch.Client) error {
 		tracker, err := client.Track(ctx)

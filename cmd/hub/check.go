@@ -28,27 +28,14 @@ type checkCmd struct {
 	cli.Output
 }
 
-func (*checkCmd) Help() string {
-	return `It enrols nodes of its own, sends them state, messages and calls, and exits non-zero if anything was lost,
-unknown, duplicated, reordered, stale or stuck. It deletes the nodes afterwards. Break things while it runs;
-an interrupt ends the sending early. Without --hub it looks for a hub on this machine.
-
-Examples:
-
-    hub check
-    hub check --nats tls://nats-1 --hub hub-1:10000,quic://hub-2:10001 --duration 10m --move-every 5s`
-}
-
 func (c *checkCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
 	if c.Messages < 0 || c.Duration < 0 {
 		return errors.New("--messages and --duration cannot be negative")
-	} else if len(c.Hub) == 0 {
-		c.Hub = []string{"127.0.0.1:10000"}
 	}
 	var start time.Time
 	progress := rate.Sometimes{Interval: 5 * time.Second}
 	cfg := check.Config{
-		Hubs: c.Hub, Enrol: c.Enrol, Nodes: c.Nodes, Rate: c.Rate, MoveEvery: c.MoveEvery, Settle: c.Settle,
+		Hubs: c.hubsOrLocal(), Enrol: c.Enrol, Nodes: c.Nodes, Rate: c.Rate, MoveEvery: c.MoveEvery, Settle: c.Settle,
 		Seed: cmp.Or(c.Seed, 1+rand.Uint64N(1e9)), Log: log,
 		Enough: func(p check.Progress) bool {
 			progress.Do(func() { log.Info("checking", "sent", p.Sent, "accepted", p.Accepted, "arrived", p.Arrived) })

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -31,8 +32,12 @@ func normal(key string) string {
 
 // loadConfig reads --config.
 func (c *serveCmd) loadConfig(r io.Reader) (kong.Resolver, error) {
+	text, err := cli.ReadText(r)
+	if err != nil {
+		return nil, fmt.Errorf("--config: %w", err)
+	}
 	var document, second yaml.Node
-	decoder := yaml.NewDecoder(io.LimitReader(cli.Text(r), 1<<20))
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return &configFile{}, nil
 	} else if err != nil {
@@ -49,7 +54,6 @@ func (c *serveCmd) loadConfig(r io.Reader) (kong.Resolver, error) {
 	if _, ok := file.values["kind"]; !ok && !file.values.hasSection("modules.") {
 		return file, nil
 	}
-	var err error
 	if c.unused, err = file.fromCloudcore(); err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}

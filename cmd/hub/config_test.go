@@ -70,12 +70,13 @@ func TestCloudcoreConfig(t *testing.T) {
 
 func TestAMistakeInTheConfigIsNamed(t *testing.T) {
 	for file, want := range map[string]string{
-		"name: a\nnode-limt: 3": `line 2: unknown key "node-limt"`,
-		"node-limit: many":      "--node-limit",
-		"name: a\nName: b":      "also set on line 1",
-		"- a\n- b":              "key: value",
-		"name: [":               "line 1",
-		"name: a\n---\nname: b": "one document",
+		"name: a\nnode-limt: 3":                  `line 2: unknown key "node-limt"`,
+		"node-limit: many":                       "--node-limit",
+		"name: a\nName: b":                       "also set on line 1",
+		"- a\n- b":                               "key: value",
+		"name: [":                                "line 1",
+		"name: a\n---\nname: b":                  "one document",
+		strings.Repeat("#\n", 1<<19) + "name: a": "over the limit",
 		strings.Replace(cloudcore, "nodeLimit", "nodeLimt", 1): `line 8: unknown key "modules.cloudHub.nodeLimt"`,
 		strings.Replace(cloudcore, "cloudHub", "cloudHb", 1):   "no modules.cloudHub",
 		strings.Replace(cloudcore, "45", "soon", 1):            "line 9: keepaliveInterval",

@@ -20,6 +20,13 @@ type hubFlags struct {
 	Enrol []string `placeholder:"ADDR" help:"Enrolment addresses. The default is port 10002 on each hub."`
 }
 
+func (f hubFlags) hubsOrLocal() []string {
+	if len(f.Hub) == 0 {
+		return []string{"127.0.0.1:10000"}
+	}
+	return f.Hub
+}
+
 type edgeCmd struct {
 	Node string `help:"The node's name. The default is the host name."`
 	hubFlags
@@ -29,33 +36,21 @@ type edgeCmd struct {
 	cli.Output
 }
 
-func (*edgeCmd) Help() string {
-	return `It keeps its certificate under --data-dir, and answers each call with the call's body.
-Without --hub it looks for a hub on this machine.
-
-Examples:
-
-    hub edge --node edge-1 --token "$(dispatcher token create)"
-    hub edge --node edge-1 --hub quic://hub.example.com:10001`
-}
-
 func (c *edgeCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) (err error) {
 	if c.Node == "" {
 		if c.Node, err = os.Hostname(); err != nil {
 			return err
 		}
 	}
-	if len(c.Hub) == 0 {
-		c.Hub = []string{"127.0.0.1:10000"}
-	}
 	if c.TokenFile != "" {
-		token, err := cli.ReadText(c.TokenFile)
-		if c.Token = string(token); err != nil {
-			return err
+		token, err := cli.ReadTextFile(c.TokenFile)
+		if err != nil {
+			return fmt.Errorf("--token-file: %w", err)
 		}
+		c.Token = string(token)
 	}
 	client, err := edge.New(edge.Config{
-		Node: c.Node, Hubs: c.Hub, Enrol: c.Enrol, Token: c.Token, Dir: filepath.Join(store.DataDir, "edges", c.Node), Log: log,
+		Node: c.Node, Hubs: c.hubsOrLocal(), Enrol: c.Enrol, Token: c.Token, Dir: filepath.Join(store.DataDir, "edges", c.Node), Log: log,
 		OnMessage: c.print,
 		OnCall:    func(_ context.Context, m *edge.Message) ([]byte, error) { return m.Body, nil },
 		OnConnect: func(hub string) { log.Info("connected", "node", c.Node, "hub", hub) },

@@ -8,23 +8,11 @@ import (
 	"github.com/farhub-io/farhub/cmd/internal/cli"
 )
 
-const description = `Farhub's hub: edge nodes connect to any replica, and get what was sent to them.
-
-Examples:
-
-    hub demo
-    hub serve --advertise hub.example.com
-    hub edge --node edge-1 --token "$(dispatcher token create)"`
-
 type root struct {
 	Serve serveCmd `cmd:"" help:"Run one replica."`
-
-	Demo demoCmd `cmd:"" help:"Show the whole system in one process."`
-
-	Edge edgeCmd `cmd:"" help:"Run a reference edge: join, print what arrives, and ack."`
-
+	Demo  demoCmd  `cmd:"" help:"Show the whole system in one process."`
+	Edge  edgeCmd  `cmd:"" help:"Run a reference edge: join, print what arrives, and ack."`
 	Check checkCmd `cmd:"" help:"Check that a deployment keeps its promises, while you break it."`
-
 	Bench benchCmd `cmd:"" help:"Measure throughput, latency and cost."`
 
 	cli.Common

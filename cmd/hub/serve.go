@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -46,14 +45,6 @@ type serveCmd struct {
 
 	// unused is the keys of a cloudcore.yaml that have no counterpart.
 	unused []string
-}
-
-func (*serveCmd) Help() string {
-	return `Examples:
-
-    hub serve
-    hub serve --nats tls://nats-1,tls://nats-2,tls://nats-3 --advertise hub.example.com
-    hub serve --config /etc/kubeedge/config/cloudcore.yaml`
 }
 
 func (c *serveCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger) error {
@@ -110,18 +101,9 @@ func (c *serveCmd) hubConfig(log *slog.Logger) (hub.Config, error) {
 		UpstreamRate: c.UpstreamRate, Keepalive: c.Keepalive, WriteTimeout: c.WriteTimeout, AckTimeout: c.AckTimeout,
 		MaxTries: c.MaxTries, DrainTime: c.DrainTime, Log: log,
 	}
-	if c.CACert == "" {
-		return cfg, nil
-	}
-	var pems [2][]byte
 	var err error
-	for i, path := range []string{c.CACert, c.CAKey} {
-		if pems[i], err = cli.ReadText(path); err != nil {
-			return cfg, err
-		}
+	if c.CACert != "" {
+		cfg.CA, err = cli.ReadKeyPair("--ca-cert and --ca-key", c.CACert, c.CAKey, identity.ParseCA)
 	}
-	if cfg.CA, err = identity.ParseCA(pems[0], pems[1]); err != nil {
-		return cfg, fmt.Errorf("--ca-cert and --ca-key: %w", err)
-	}
-	return cfg, nil
+	return cfg, err
 }

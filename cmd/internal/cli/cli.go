@@ -3,14 +3,11 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -23,7 +20,7 @@ type Common struct {
 	LogLevel  slog.Level `default:"info" help:"One of debug, info, warn and error." group:"Log"`
 	LogFormat string     `default:"text" enum:"text,json" help:"One of text and json." group:"Log"`
 
-	Version    version               `cmd:"" help:"Print the version."`
+	Version    versionCmd            `cmd:"" help:"Print the version."`
 	Completion completion.Completion `cmd:"" help:"Print how to set up shell completion."`
 }
 
@@ -34,6 +31,15 @@ func Main(name, description string, root any, common *Common, options ...kong.Op
 		kong.Name(name), kong.Description(description), kong.DefaultEnvars("FARHUB"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}),
 	}, options...)...)
+	// These two are shared, so their Help methods could not know the program's name.
+	for _, command := range parser.Model.Children {
+		switch command.Name {
+		case "version":
+			command.Detail = Examples(name + " version")
+		case "completion":
+			command.Detail = Examples(name+" completion bash", "source <("+name+" completion -c bash)")
+		}
+	}
 	completion.Register(parser)
 	args := os.Args[1:]
 	if len(args) == 0 {
@@ -56,13 +62,5 @@ func Main(name, description string, root any, common *Common, options ...kong.Op
 	}
 }
 
-// Release is set by `make dist`.
-var Release string
-
-type version struct{}
-
-func (version) Run(command *kong.Context) error {
-	info, _ := debug.ReadBuildInfo()
-	fmt.Println(command.Model.Name, cmp.Or(Release, info.Main.Version), runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH)
-	return nil
-}
+// Examples formats command lines for the end of a Help method's text.
+func Examples(lines ...string) string { return "\n\nExamples:\n\n    " + strings.Join(lines, "\n    ") }

@@ -4,15 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/pprof"
+	"path"
+	"runtime/debug"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
@@ -58,6 +59,21 @@ func StartOps(addr string, profile bool, log *slog.Logger) (*Ops, error) {
 	return o, nil
 }
 
+// describe exports what a replica is and whether it is ready, so that alerts need not know how its job is named.
+func (o *Ops) describe() {
+	info, _ := debug.ReadBuildInfo()
+	metrics := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"program": path.Base(info.Path)}, o.Registry))
+	metrics.NewGauge(prometheus.GaugeOpts{
+		Name: "farhub_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version()},
+	}).Set(1)
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "farhub_ready", Help: "1 if /readyz succeeds."}, func() float64 {
+		if o.ready() != nil {
+			return 0
+		}
+		return 1
+	})
+}
+
 // Require adds a condition of readiness.
 func (o *Ops) Require(check func() error) {
 	o.mu.Lock()
@@ -86,19 +102,3 @@ func (o *Ops) ready() (err error) {
 
 // Close stops listening.
 func (o *Ops) Close() { _ = o.server.Close() }
-
-// Listen opens the TCP address that a flag gave.
-func Listen(flag, addr string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", addr)
-	return listener, ListenError(flag, err)
-}
-
-// ListenError says which flag to change.
-func ListenError(flag string, err error) error {
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("%w; stop what is using it, or choose another with %s", err, flag)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", flag, err)
-	}
-	return nil
-}
