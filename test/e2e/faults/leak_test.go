@@ -42,6 +42,44 @@ func footprintOf(h *rig.Hub) (f footprint, err error) {
 	return f, err
 }
 
+// footprintAtRest waits until the footprint has stopped falling.
+func footprintAtRest(t *testing.T, h *rig.Hub) (f footprint) {
+	t.Helper()
+	rig.Eventually(t, "the hub comes to rest", func() (err error) {
+		last := f
+		time.Sleep(time.Second)
+		if f, err = footprintOf(h); err == nil && (last.Goroutines != f.Goroutines || math.Abs(last.LiveHeap/f.LiveHeap-1) > 0.01) {
+			err = fmt.Errorf("from %+v to %+v", last, f)
+		}
+		return err
+	})
+	return f
+}
+
+// footprintBack waits until the footprint is within 10% of an earlier one.
+func footprintBack(t *testing.T, h *rig.Hub, before footprint) (f footprint) {
+	t.Helper()
+	rig.Eventually(t, "the hub is back within 10%", func() (err error) {
+		f, err = footprintOf(h)
+		if err == nil && max(f.Goroutines/before.Goroutines, f.Descriptors/before.Descriptors, f.LiveHeap/before.LiveHeap) > 1.1 {
+			err = fmt.Errorf("from %.0f to %.0f", before, f)
+		}
+		return err
+	})
+	return f
+}
+
+// idleEdge is for its Enrol, since the test speaks the protocol itself.
+func idleEdge(t *testing.T, h *rig.Hub, node, token string) *edge.Client {
+	t.Helper()
+	c, err := edge.New(edge.Config{
+		Node: node, Hubs: []string{h.WS}, Enrol: []string{h.Enrol}, Token: token,
+		OnMessage: func(context.Context, *edge.Message) error { return nil },
+	})
+	must(t, err)
+	return c
+}
+
 func TestConnectsAndDropsLeakNothing(t *testing.T) {
 	t.Parallel()
 	const nodes, warmUp = 40, 1000
@@ -82,12 +120,7 @@ func TestConnectsAndDropsLeakNothing(t *testing.T) {
 	var clients []*edge.Client
 	var doors []*link
 	for i := range nodes {
-		c, err := edge.New(edge.Config{
-			Node: fmt.Sprint("n", i), Hubs: []string{h.WS}, Enrol: []string{h.Enrol}, Token: token,
-			OnMessage: func(context.Context, *edge.Message) error { return nil },
-		})
-		must(t, err)
-		clients, doors = append(clients, c), append(doors, newLink(t, h.WS))
+		clients, doors = append(clients, idleEdge(t, h, fmt.Sprint("n", i), token)), append(doors, newLink(t, h.WS))
 	}
 	churn := func(total int) {
 		g, ctx := errgroup.WithContext(t.Context())
@@ -102,25 +135,10 @@ func TestConnectsAndDropsLeakNothing(t *testing.T) {
 		must(t, g.Wait())
 	}
 
-	// The baseline is taken once tables and caches have reached their working size, and has stopped falling.
-	churn(warmUp)
-	var before, after footprint
-	rig.Eventually(t, "the hub comes to rest", func() (err error) {
-		last := before
-		time.Sleep(time.Second)
-		if before, err = footprintOf(h); err == nil && (last.Goroutines != before.Goroutines || math.Abs(last.LiveHeap/before.LiveHeap-1) > 0.01) {
-			err = fmt.Errorf("from %+v to %+v", last, before)
-		}
-		return err
-	})
+	churn(warmUp) // to bring tables and caches to their working size
+	before := footprintAtRest(t, h)
 	churn(*connects)
-	rig.Eventually(t, "the hub is back within 10%", func() (err error) {
-		after, err = footprintOf(h)
-		if err == nil && max(after.Goroutines/before.Goroutines, after.Descriptors/before.Descriptors, after.LiveHeap/before.LiveHeap) > 1.1 {
-			err = fmt.Errorf("from %.0f to %.0f", before, after)
-		}
-		return err
-	})
+	after := footprintBack(t, h, before)
 	accepted, err := rig.Metric(h.Metrics, `farhub_connections_total{result="accepted"`)
 	if must(t, err); int(accepted) < warmUp+*connects/nodes*nodes {
 		t.Errorf("the hub counted only %v connections", accepted)
