@@ -10,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/discovery"
 
@@ -113,17 +112,4 @@ func appendMembership(items []reconcile.Item, s share, held map[string]ledger.Re
 			}{wire.NewID(), time.Now().UnixMilli(), list})
 		},
 	})
-}
-
-// resendMembership answers what the edge asks on every connect. It never acks
-// the list, so the last one may have been lost with the previous connection.
-func (b *Bridge) resendMembership(ctx context.Context, r *request) ([]byte, error) {
-	return okContent(), b.devices.reconciler.Repeat(ctx, r.Node, membershipKey)
-}
-
-func deviceOwner(device *object) metav1.OwnerReference {
-	gvk := kindDevice.info().gvk
-	return metav1.OwnerReference{
-		APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind, Name: device.key.name, UID: device.uid, Controller: new(true),
-	}
 }

@@ -196,3 +196,16 @@ func (b *Bridge) statusOf(ctx context.Context, device *object) (dynamic.Resource
 	u, err = client.Create(ctx, u, metav1.CreateOptions{})
 	return client, u, err
 }
+
+// resendMembership answers what the edge asks on every connect. It never acks
+// the list, so the last one may have been lost with the previous connection.
+func (b *Bridge) resendMembership(ctx context.Context, r *request) ([]byte, error) {
+	return okContent(), b.devices.reconciler.Repeat(ctx, r.Node, membershipKey)
+}
+
+func deviceOwner(device *object) metav1.OwnerReference {
+	gvk := kindDevice.info().gvk
+	return metav1.OwnerReference{
+		APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind, Name: device.key.name, UID: device.uid, Controller: new(true),
+	}
+}

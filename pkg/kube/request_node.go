@@ -5,13 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/farhub-io/farhub/pkg/wire"
 )
 
 func (r *request) checkOwnName() error {
@@ -152,30 +149,4 @@ func statusReplacement[S corev1.NodeStatus | corev1.PodStatus](uid types.UID, st
 		{"op": "test", "path": "/metadata/uid", "value": uid},
 		{"op": "replace", "path": "/status", "value": status},
 	})
-}
-
-// serveLease never waits on the store, so a node stays Ready through a backlog.
-func (b *Bridge) serveLease(ctx context.Context, r *request) ([]byte, error) {
-	lease := &coordinationv1.Lease{}
-	err := decode(r.content(), lease)
-	if err != nil {
-		return nil, err
-	}
-	if r.key.name != r.Node || r.key.namespace != corev1.NamespaceNodeLease || r.Route.Operation != opQuery && lease.Name != r.Node {
-		return nil, deny("node %q may use only the Lease %s/%s", r.Node, corev1.NamespaceNodeLease, r.Node)
-	}
-	leases := b.cluster.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	switch r.Route.Operation {
-	case wire.OpInsert:
-		lease, err = leases.Create(ctx, lease, metav1.CreateOptions{})
-	case wire.OpUpdate:
-		lease, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-	default:
-		lease, err = leases.Get(ctx, r.Node, metav1.GetOptions{})
-	}
-	if err != nil {
-		return nil, err
-	}
-	lease.ManagedFields = nil
-	return json.Marshal(lease)
 }
