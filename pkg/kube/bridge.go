@@ -19,7 +19,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
@@ -43,19 +42,20 @@ type Bridge struct {
 	routes        map[routeKey]route
 
 	requests          *prometheus.CounterVec
-	denials, failures rate.Sometimes // An edge must not be able to flood the log.
+	denials, failures *sparseLog
 	ready             atomic.Bool
 }
 
 // New returns a Bridge, which must then be Run. metrics may be nil.
 func New(client *dispatch.Client, config *rest.Config, metrics prometheus.Registerer) (*Bridge, error) {
-	cluster, err := newCluster(config)
+	log := client.Conn().Log
+	cluster, err := newCluster(config, log)
 	if err != nil {
 		return nil, err
 	}
 	b := &Bridge{
-		client: client, cluster: cluster, tls: config.TLSClientConfig, log: client.Conn().Log,
-		denials: rate.Sometimes{First: 20, Interval: time.Second}, failures: rate.Sometimes{First: 20, Interval: time.Second},
+		client: client, cluster: cluster, tls: config.TLSClientConfig, log: log,
+		denials: newSparseLog(log), failures: newSparseLog(log),
 	}
 	b.routes = b.buildRoutes()
 

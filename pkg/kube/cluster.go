@@ -3,6 +3,8 @@ package kube
 import (
 	"context"
 	"fmt"
+	"log/slog"
+	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +23,7 @@ type cluster struct {
 	metadata metadata.Interface
 }
 
-func newCluster(config *rest.Config) (*cluster, error) {
+func newCluster(config *rest.Config, log *slog.Logger) (*cluster, error) {
 	config = rest.CopyConfig(config)
 	config.UserAgent = "farhub"
 	config.ContentType = runtime.ContentTypeProtobuf
@@ -29,6 +31,9 @@ func newCluster(config *rest.Config) (*cluster, error) {
 	// A shared client-side limit would make one node's lease wait behind
 	// another's burst. The hubs limit each node, and the API server the whole.
 	config.QPS = -1
+	config.WarningHandlerWithContext = warningLog{newSparseLog(log)}
+	outages := newSparseLog(log)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return outageLog{next, outages} })
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err

@@ -10,8 +10,8 @@ import (
 )
 
 // contents holds the data of those ConfigMaps and Secrets that edges use. The
-// graph knows only their versions, so the rest of the cluster's Secrets never
-// enter this process.
+// graph knows only their versions, so the rest of the cluster's Secrets are never
+// held by this process.
 type contents struct {
 	fetch   func(context.Context, key) (*object, error)
 	flights singleflight.Group

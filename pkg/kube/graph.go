@@ -152,6 +152,14 @@ type share struct {
 	version map[kind]uint64
 }
 
+// reaches reports whether the node may have o, which may be newer than the share. While a
+// volume is unknown any claim can name it, so that it is needed does not settle this.
+func (s share) reaches(o *object) bool {
+	_, needed := s.needs[o.key]
+	_, claimed := s.needs[o.claim]
+	return needed && (o.key.kind != kindVolume || claimed)
+}
+
 func (g *graph) shareOf(node string) share {
 	g.mu.RLock()
 	defer g.mu.RUnlock()

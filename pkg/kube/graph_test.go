@@ -21,7 +21,7 @@ func meta(name string, version int) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: "ns", Name: name, ResourceVersion: strconv.Itoa(version)}
 }
 
-func newPod(t *testing.T, name string, version int, spec string) *corev1.Pod {
+func newPod(t testing.TB, name string, version int, spec string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: meta(name, version)}
 	if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &pod.Spec); err != nil {
 		t.Fatal(err)
@@ -30,13 +30,6 @@ func newPod(t *testing.T, name string, version int, spec string) *corev1.Pod {
 }
 
 func feedOf(g *graph, k kind) *feed { return &feed{graph: g, kind: k, listed: make(chan struct{})} }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // A Kubernetes upgrade that adds a volume with a Secret fails this until podUses knows it.
 func TestEveryVolumeSecretIsUsed(t *testing.T) {

@@ -51,7 +51,7 @@ type Migrated struct {
 
 // Run imports cloudcore's CA, marks the names of edge Nodes as taken, and enters what they hold in their ledgers.
 func (m Migration) Run(ctx context.Context, store *mailbox.Store, config *rest.Config) (*Migrated, error) {
-	c, err := newCluster(config)
+	c, err := newCluster(config, store.Conn().Log)
 	if err != nil {
 		return nil, err
 	}
@@ -158,10 +158,8 @@ func readHoldings(ctx context.Context, c *cluster, skipped map[string]int) (map[
 		list := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return syncs.List(ctx, o) })
 		err := list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 			sync := item.(*unstructured.Unstructured) // A dynamic client has no other.
-			// Its name is <node>.<UID>, and a node's name may have dots.
-			dot := strings.LastIndexByte(sync.GetName(), '.')
-			if holds := held[sync.GetName()[:max(dot, 0)]]; holds != nil {
-				return holds.add(ctx, c, sync, sync.GetName()[dot+1:], skipped)
+			if node, uid := parseSyncName(sync.GetName()); held[node] != nil {
+				return held[node].add(ctx, c, sync, uid, skipped)
 			}
 			return nil
 		})
@@ -170,6 +168,12 @@ func readHoldings(ctx context.Context, c *cluster, skipped map[string]int) (map[
 		}
 	}
 	return held, nil
+}
+
+// parseSyncName splits <node>.<UID>. A node's name may have dots.
+func parseSyncName(name string) (node, uid string) {
+	dot := strings.LastIndexByte(name, '.')
+	return name[:max(dot, 0)], name[dot+1:]
 }
 
 func (h holdings) add(ctx context.Context, c *cluster, sync *unstructured.Unstructured, uid string, skipped map[string]int) error {

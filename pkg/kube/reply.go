@@ -104,7 +104,7 @@ func unsupported(r *request) *wire.Envelope {
 	// MetaServer passes a reason on to its client only in this form.
 	type application struct{ ID, Key, Verb, Nodename, Status, Reason string }
 	var app application
-	_ = json.Unmarshal(r.content(), &app) // Whatever it asked, the answer is the same.
+	_ = json.Unmarshal(r.content, &app) // Whatever it asked, the answer is the same.
 	app.Status, app.Reason = "Rejected", "MetaServer "+errUnsupported.Error()
 	body, _ := json.Marshal(app)
 	reply := r.Reply(body)

@@ -1,11 +1,12 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -17,8 +18,10 @@ const (
 	opQuery = "query"
 	opPatch = "patch"
 
-	// requestTimeout leaves a kubelet time to try again within its lease.
-	requestTimeout = 15 * time.Second
+	// maxContent is the API server's own limit.
+	maxContent = 3 << 20
+	// maxCommas bounds the members of lists, where three bytes can decode to a struct of hundreds.
+	maxCommas = 20_000
 )
 
 var errUnsupported = errors.New("has no counterpart in Farhub")
@@ -27,12 +30,19 @@ var errUnsupported = errors.New("has no counterpart in Farhub")
 type request struct {
 	*dispatch.Request
 	key key
+	// content is the request's JSON, taken out of the string in which an edge may have put it.
+	content []byte
 	// self is the sender's Node. It is nil only for routes that allow that.
 	self *object
 }
 
-// content is the request's JSON, which an edge may have put inside a string.
-func (r *request) content() []byte { return []byte(cmp.Or(r.Text(), "null")) }
+// checkSize keeps one node from filling the memory of a replica that serves them all.
+func checkSize(content []byte) error {
+	if len(content) > maxContent || bytes.Count(content, []byte{','}) > maxCommas {
+		return apierrors.NewBadRequest(fmt.Sprintf("the request's content is over %d bytes or %d commas", maxContent, maxCommas))
+	}
+	return nil
+}
 
 func decode[T any](data []byte, into *T) error {
 	if err := json.Unmarshal(data, into); err != nil {
@@ -94,11 +104,9 @@ func (b *Bridge) buildRoutes() map[routeKey]route {
 	}
 }
 
-// answer serves one request of the node that the hub authenticated.
+// answer serves one request of the node that the hub authenticated. ctx ends when the hub stops waiting.
 func (b *Bridge) answer(ctx context.Context, e *dispatch.Request) (*wire.Envelope, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	r := &request{Request: e, key: parseKey(e.Route.Resource)}
+	r := &request{Request: e, key: parseKey(e.Route.Resource), content: []byte(cmp.Or(e.Text(), "null"))}
 	if e.Route.Source == sourceTwin {
 		r.key = parseTwinResource(e.Route.Resource)
 	}
@@ -108,7 +116,10 @@ func (b *Bridge) answer(ctx context.Context, e *dispatch.Request) (*wire.Envelop
 		return unsupported(r), nil
 	}
 	var body []byte
-	err := b.identify(ctx, r, route.unregistered)
+	err := checkSize(r.content)
+	if err == nil {
+		err = b.identify(ctx, r, route.unregistered)
+	}
 	if err == nil {
 		body, err = route.serve(ctx, r)
 	}
@@ -142,16 +153,12 @@ func (b *Bridge) observe(r *request, err error) {
 	case err == nil:
 	case errors.Is(err, errDenied):
 		result = "denied"
-		b.denials.Do(func() {
-			b.log.Warn("request denied", "node", r.Node, "operation", r.Route.Operation, "resource", r.Route.Resource, "reason", status(err).Message)
-		})
+		b.denials.warn("request denied", "node", r.Node, "operation", r.Route.Operation, "resource", r.Route.Resource, "reason", status(err).Message)
 	case apierrors.IsNotFound(err), apierrors.IsAlreadyExists(err), apierrors.IsConflict(err):
 		result = "declined" // A kubelet meets these in its ordinary work.
 	default:
 		result = "failed"
-		b.failures.Do(func() {
-			b.log.Warn("request failed", "node", r.Node, "operation", r.Route.Operation, "resource", r.Route.Resource, "error", err)
-		})
+		b.failures.warn("request failed", "node", r.Node, "operation", r.Route.Operation, "resource", r.Route.Resource, "error", err)
 	}
 	b.requests.WithLabelValues(string(r.key.kind), result).Inc()
 }

@@ -29,7 +29,7 @@ func checkCSR(node string, csr *certificatesv1.CertificateSigningRequest) error 
 
 func (b *Bridge) createCSR(ctx context.Context, r *request) ([]byte, error) {
 	csr := &certificatesv1.CertificateSigningRequest{}
-	if err := decode(r.content(), csr); err != nil {
+	if err := decode(r.content, csr); err != nil {
 		return nil, err
 	}
 	if err := checkCSR(r.Node, csr); err != nil {

@@ -14,9 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/util/retry"
 
+	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/wire"
 )
 
@@ -100,7 +101,7 @@ func (b *Bridge) reportTwins(ctx context.Context, r *request) ([]byte, error) {
 			Metadata         struct{ Type string }
 		}
 	}
-	if err := decode(r.content(), &report); err != nil {
+	if err := decode(r.content, &report); err != nil {
 		return nil, err
 	}
 	return okContent(), b.updateDevice(ctx, r, func(properties []string, record *deviceRecord) {
@@ -125,7 +126,7 @@ func (b *Bridge) reportState(ctx context.Context, r *request) ([]byte, error) {
 		Timestamp int64
 		Device    struct{ State, LastOnlineTime string }
 	}
-	if err := decode(r.content(), &report); err != nil {
+	if err := decode(r.content, &report); err != nil {
 		return nil, err
 	}
 	return okContent(), b.updateDevice(ctx, r, func(_ []string, record *deviceRecord) {
@@ -153,8 +154,7 @@ func (b *Bridge) updateDevice(ctx context.Context, r *request, change func(prope
 	for _, p := range described.Spec.Properties {
 		properties = append(properties, p.Name)
 	}
-	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	return retry.OnError(retry.DefaultBackoff, raced, func() error {
+	return untilUncontested(ctx, func() error {
 		client, current, err := b.statusOf(ctx, device)
 		if err != nil {
 			return err
@@ -170,6 +170,18 @@ func (b *Bridge) updateDevice(ctx context.Context, r *request, change func(prope
 		}
 		return err
 	})
+}
+
+// untilUncontested repeats a write for as long as it loses to others and ctx lasts. A mapper's reading arrives as one
+// report for each property, all at once, and the edge resends one that failed only after a minute with no reports.
+func untilUncontested(ctx context.Context, write func() error) error {
+	delays := wait.Backoff{Duration: 5 * time.Millisecond, Factor: 2, Steps: 5, Jitter: 3}
+	for {
+		err := write()
+		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) || !broker.Sleep(ctx, delays.Step()) {
+			return err
+		}
+	}
 }
 
 // statusOf returns the object that holds a device's status, creating it if need be.

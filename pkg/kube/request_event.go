@@ -18,9 +18,9 @@ func (b *Bridge) recordEvent(ctx context.Context, r *request) ([]byte, error) {
 	event := &content.Event
 	var err error
 	if r.Route.Operation == opPatch {
-		err = decode(r.content(), &content)
+		err = decode(r.content, &content)
 	} else {
-		err = decode(r.content(), event)
+		err = decode(r.content, event)
 	}
 	if err != nil {
 		return nil, err

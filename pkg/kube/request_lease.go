@@ -14,7 +14,7 @@ import (
 // serveLease never waits on the store, so a node stays Ready through a backlog.
 func (b *Bridge) serveLease(ctx context.Context, r *request) ([]byte, error) {
 	lease := &coordinationv1.Lease{}
-	err := decode(r.content(), lease)
+	err := decode(r.content, lease)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func (b *Bridge) createNode(ctx context.Context, r *request) (*object, error) {
 		return nil, err
 	}
 	var node corev1.Node
-	if err := decode(r.content(), &node); err != nil {
+	if err := decode(r.content, &node); err != nil {
 		return nil, err
 	}
 	if node.Name != r.Node || node.Spec.ConfigSource != nil { //nolint:staticcheck // Older API servers still act on it.
@@ -81,7 +81,7 @@ func (b *Bridge) createNode(ctx context.Context, r *request) (*object, error) {
 }
 
 func (b *Bridge) patchNode(ctx context.Context, r *request) ([]byte, error) {
-	o, err := b.applyNodePatch(ctx, r, r.content())
+	o, err := b.applyNodePatch(ctx, r, r.content)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (b *Bridge) applyNodePatch(ctx context.Context, r *request, patch []byte) (
 // updateNode merges the labels and annotations of a whole Node.
 func (b *Bridge) updateNode(ctx context.Context, r *request) ([]byte, error) {
 	var node corev1.Node
-	if err := decode(r.content(), &node); err != nil {
+	if err := decode(r.content, &node); err != nil {
 		return nil, err
 	}
 	var change struct {
@@ -133,7 +133,7 @@ func (b *Bridge) replaceNodeStatus(ctx context.Context, r *request) ([]byte, err
 		return nil, err
 	}
 	var report struct{ Status corev1.NodeStatus }
-	if err := decode(r.content(), &report); err != nil {
+	if err := decode(r.content, &report); err != nil {
 		return nil, err
 	}
 	patch, err := statusReplacement(r.self.uid, report.Status)

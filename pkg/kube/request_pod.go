@@ -1,9 +1,10 @@
 package kube
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +14,7 @@ import (
 	"github.com/farhub-io/farhub/pkg/reconcile"
 )
 
-// own returns a Pod or Device that is bound to node. If uid is given, another
+// own returns an object that is bound to node. If uid is given, another
 // incarnation counts as not found. The graph may lag behind what the node has
 // been sent by another replica, so only the API server can say no.
 func (b *Bridge) own(ctx context.Context, g *graph, node string, k key, uid types.UID) (*object, error) {
@@ -46,7 +47,7 @@ func (b *Bridge) podReply(ctx context.Context, r *request, pod *corev1.Pod) ([]b
 }
 
 func (b *Bridge) patchPod(ctx context.Context, r *request) ([]byte, error) {
-	patch := r.content()
+	patch := r.content
 	var target struct{ Metadata struct{ UID types.UID } }
 	if err := decode(patch, &target); err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func (b *Bridge) patchPod(ctx context.Context, r *request) ([]byte, error) {
 
 func (b *Bridge) createMirrorPod(ctx context.Context, r *request) ([]byte, error) {
 	pod := &corev1.Pod{}
-	if err := decode(r.content(), pod); err != nil {
+	if err := decode(r.content, pod); err != nil {
 		return nil, err
 	}
 	if pod.Name != r.key.name {
@@ -86,15 +87,15 @@ func (b *Bridge) createMirrorPod(ctx context.Context, r *request) ([]byte, error
 func (b *Bridge) deletePod(ctx context.Context, r *request) ([]byte, error) {
 	var options metav1.DeleteOptions
 	var uid types.UID
-	if content := r.content(); strings.HasPrefix(string(content), "{") {
-		if err := decode(content, &options); err != nil {
+	if bytes.HasPrefix(r.content, []byte{'{'}) {
+		if err := decode(r.content, &options); err != nil {
 			return nil, err
 		}
 		if p := options.Preconditions; p != nil && p.UID != nil {
 			uid = *p.UID
 		}
 	} else { // Old edges send the UID alone, and mean at once.
-		uid, options.GracePeriodSeconds = types.UID(content), new(int64(0))
+		uid, options.GracePeriodSeconds = types.UID(r.content), new(int64(0))
 	}
 	o, err := b.ownPod(ctx, r, r.key.namespace, r.key.name, uid)
 	if err == nil {
@@ -126,15 +127,15 @@ func (b *Bridge) replacePodStatuses(ctx context.Context, r *request) ([]byte, er
 	reports := make([]podReport, 1)
 	var err error
 	if r.key.name == "" {
-		err = decode(r.content(), &reports)
+		err = decode(r.content, &reports)
 	} else {
-		err = decode(r.content(), &reports[0])
+		err = decode(r.content, &reports[0])
 	}
 	if err != nil {
 		return nil, err
 	}
-	for _, report := range reports {
-		err = errors.Join(err, b.replacePodStatus(ctx, r, &report))
+	for i := range reports { // One that fails does not keep the others back, and the first failure is the answer.
+		err = cmp.Or(err, b.replacePodStatus(ctx, r, &reports[i]))
 	}
 	return okContent(), err
 }

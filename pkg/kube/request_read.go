@@ -14,13 +14,13 @@ var errOptional = errors.New("optional")
 // getUsed answers a query for a ConfigMap, Secret or volume.
 func (b *Bridge) getUsed(ctx context.Context, r *request) ([]byte, error) {
 	g, k := b.core.graph, r.key.kind.key(r.key.namespace, r.key.name)
-	_, allowed := g.shareOf(r.Node).needs[k]
 	o, _ := g.get(k)
+	allowed := o != nil && g.shareOf(r.Node).reaches(o)
 	var err error
-	if allowed && o != nil {
+	if allowed {
 		o, err = b.contents.load(ctx, o)
 	}
-	if !allowed || o == nil || apierrors.IsNotFound(err) {
+	if !allowed || apierrors.IsNotFound(err) {
 		o, err = b.fetchUsed(ctx, r.Node, k)
 	}
 	if err != nil {
@@ -40,8 +40,9 @@ func (b *Bridge) fetchUsed(ctx context.Context, node string, k key) (*object, er
 	if err != nil {
 		return nil, err
 	}
-	required, allowed := b.core.graph.shareFrom(pods).needs[k]
-	if !allowed {
+	share := b.core.graph.shareFrom(pods)
+	required, needed := share.needs[k]
+	if !needed {
 		return nil, deny("no pod on node %q uses %s", node, k)
 	}
 	o, _ := b.core.graph.get(k)
@@ -50,8 +51,11 @@ func (b *Bridge) fetchUsed(ctx context.Context, node string, k key) (*object, er
 	} else {
 		o, err = b.cluster.fetch(ctx, k)
 	}
-	if apierrors.IsNotFound(err) && !required && (k.kind == kindConfigMap || k.kind == kindSecret) {
+	switch {
+	case apierrors.IsNotFound(err) && !required && (k.kind == kindConfigMap || k.kind == kindSecret):
 		return nil, fmt.Errorf("%w: %w", errOptional, err)
+	case err == nil && !share.reaches(o):
+		return nil, deny("%s is not bound to a claim of a pod on node %q", k, node)
 	}
 	return o, err
 }

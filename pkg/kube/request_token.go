@@ -13,7 +13,7 @@ import (
 
 func (b *Bridge) createToken(ctx context.Context, r *request) ([]byte, error) {
 	var asked authenticationv1.TokenRequest
-	if err := decode(r.content(), &asked); err != nil {
+	if err := decode(r.content, &asked); err != nil {
 		return nil, err
 	}
 	ref := asked.Spec.BoundObjectRef

@@ -2,12 +2,15 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -28,6 +31,20 @@ func (c *cluster) listWatch(k kind) *cache.ListWatch {
 	}
 }
 
+// stoppable keeps a reflector out of a wait that ignores its context. After a refused connection for a streaming list
+// it sleeps for up to a minute. Any other error has it try a plain list, and then wait in a way that can be ended.
+func stoppable(lw *cache.ListWatch) *cache.ListWatch {
+	start := lw.WatchFuncWithContext
+	lw.WatchFuncWithContext = func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
+		w, err := start(ctx, o)
+		if o.SendInitialEvents != nil && utilnet.IsConnectionRefused(err) {
+			return nil, errors.New(err.Error())
+		}
+		return w, err
+	}
+	return lw
+}
+
 // follow keeps some kinds current in g until ctx ends, on goroutines of wg. It
 // returns once all of them have been read in full.
 func (c *cluster) follow(ctx context.Context, wg *sync.WaitGroup, g *graph, kinds ...kind) error {
@@ -35,7 +52,7 @@ func (c *cluster) follow(ctx context.Context, wg *sync.WaitGroup, g *graph, kind
 	for _, k := range kinds {
 		f := &feed{graph: g, kind: k, listed: make(chan struct{})}
 		feeds = append(feeds, f)
-		reflector := cache.NewReflectorWithOptions(c.listWatch(k), nil, f,
+		reflector := cache.NewReflectorWithOptions(stoppable(c.listWatch(k)), nil, f,
 			cache.ReflectorOptions{Name: string(k), TypeDescription: k.resource().Resource})
 		wg.Go(func() { reflector.RunWithContext(ctx) })
 	}
