@@ -15,7 +15,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -28,11 +27,16 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/farhub-io/farhub/test/e2e/rig"
 )
 
-// FrontProxyUser is the name in the certificate that the API server presents
+// frontProxyUser is the name in the certificate that the API server presents
 // to an aggregated API server.
-const FrontProxyUser = "front-proxy-client"
+const frontProxyUser = "front-proxy-client"
+
+// startLimit is longer than other waits, since the API server needs much CPU to start.
+const startLimit = 2 * rig.Patience
 
 // Options says what to run beyond etcd and the API server.
 type Options struct {
@@ -49,88 +53,60 @@ type Cluster struct {
 	Config     *rest.Config
 	Client     kubernetes.Interface
 	Kubeconfig string
-	// Dir holds the cluster's data, and each program's log as NAME.log.
+	// Dir holds the cluster's data and credentials.
 	Dir string
 
-	ca        *authority
-	server    string
-	processes []*process
-	kubectl   func() (string, error) // Finding a tool takes longer than running it.
+	ca      *authority
+	server  string
+	kubectl func() (string, error) // Finding a tool takes longer than running it.
 }
 
-// Start runs a cluster until the test ends.
+// Start runs a cluster until the test ends, and returns once it is ready.
 func Start(tb testing.TB, opts Options) *Cluster {
 	tb.Helper()
-	c, err := New(tb.Context(), tb.TempDir(), opts)
-	if err != nil {
+	etcd, peer, api := "http://"+rig.FreeAddr(tb), "http://"+rig.FreeAddr(tb), rig.FreeAddr(tb)
+	c := &Cluster{Dir: tb.TempDir(), server: "https://" + api}
+	c.kubectl = sync.OnceValues(func() (string, error) { return Tool(context.Background(), "kubectl") })
+	if err := c.writeCredentials(); err != nil {
 		tb.Fatal(err)
 	}
-	tb.Cleanup(c.Close)
-	return c
-}
-
-// New runs a cluster in dir until Close, for tests that share one through
-// TestMain. It returns once the cluster is ready.
-func New(ctx context.Context, dir string, opts Options) (*Cluster, error) {
-	c := &Cluster{Dir: dir}
-	c.kubectl = sync.OnceValues(func() (string, error) { return Tool(context.WithoutCancel(ctx), "kubectl") })
-	if err := c.start(ctx, opts); err != nil {
-		c.Close()
-		return nil, fmt.Errorf("starting Kubernetes: %w", err)
-	}
-	return c, nil
-}
-
-// Close ends the cluster's programs and waits for them.
-func (c *Cluster) Close() {
-	for _, p := range slices.Backward(c.processes) {
-		p.stop()
-	}
-}
-
-func (c *Cluster) start(ctx context.Context, opts Options) error {
-	ports, err := freePorts(3)
-	if err != nil {
-		return err
-	}
-	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
-	c.server = "https://127.0.0.1:" + ports[2]
-	if err := c.writeCredentials(); err != nil {
-		return err
-	}
-	if _, err := c.run(ctx, "etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
+	run(tb, "etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peer,
-		"--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer); err != nil {
-		return err
-	}
-	api, err := c.run(ctx, "kube-apiserver", append([]string{
-		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + ports[2],
+		"--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
+	server := run(tb, "kube-apiserver", append([]string{
+		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--secure-port=" + strings.TrimPrefix(api, "127.0.0.1:"),
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.1.0.0/24",
 		"--tls-cert-file=" + c.path("server.crt"), "--tls-private-key-file=" + c.path("server.key"),
 		"--client-ca-file=" + c.path("ca.crt"), "--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction", "--allow-privileged",
 		"--service-account-issuer=" + c.server, "--service-account-key-file=" + c.path("server.key"),
 		"--service-account-signing-key-file=" + c.path("server.key"),
-		"--requestheader-client-ca-file=" + c.path("proxy-ca.crt"), "--requestheader-allowed-names=" + FrontProxyUser,
+		"--requestheader-client-ca-file=" + c.path("proxy-ca.crt"), "--requestheader-allowed-names=" + frontProxyUser,
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + c.path("proxy.crt"), "--proxy-client-key-file=" + c.path("proxy.key"),
 	}, opts.APIServerArgs...)...)
-	if err != nil {
-		return err
-	}
-	err = api.await(ctx, func() error {
-		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Timeout(5 * time.Second).Do(ctx).Error()
+	server.WaitUntil(startLimit, func() error {
+		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Timeout(5 * time.Second).Do(tb.Context()).Error()
 	})
-	if err != nil || len(opts.Controllers) == 0 {
-		return err
+	if len(opts.Controllers) == 0 {
+		return c
 	}
-	_, err = c.run(ctx, "kube-controller-manager", append([]string{
+	run(tb, "kube-controller-manager", append([]string{
 		"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--leader-elect=false",
 		"--controllers=" + strings.Join(opts.Controllers, ","), "--root-ca-file=" + c.path("ca.crt"),
 		"--flex-volume-plugin-dir=" + c.path("flex"), "--kube-api-qps=500", "--kube-api-burst=500",
 	}, opts.ControllerArgs...)...)
-	return err
+	return c
+}
+
+func run(tb testing.TB, tool string, args ...string) *rig.Process {
+	tb.Helper()
+	path, err := Tool(tb.Context(), tool)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return rig.Start(tb, path, args...)
 }
 
 func (c *Cluster) path(name string) string { return filepath.Join(c.Dir, name) }
@@ -143,7 +119,7 @@ func (c *Cluster) writeCredentials() (err error) {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(c.ca.issue(c.path("server"), "kube-apiserver"), proxyCA.issue(c.path("proxy"), FrontProxyUser))
+	err = errors.Join(c.ca.issue(c.path("server"), "kube-apiserver"), proxyCA.issue(c.path("proxy"), frontProxyUser))
 	if err != nil {
 		return err
 	}

@@ -56,12 +56,21 @@ func (p *Process) Start() {
 // WaitReady waits for the Ready URL.
 func (p *Process) WaitReady() {
 	p.t.Helper()
-	Eventually(p.t, p.Ready, func() error {
-		if !p.Running() {
-			p.t.Fatalf("%s has exited", filepath.Base(p.Path))
-		}
+	p.WaitUntil(Patience, func() error {
 		_, err := Get(p.Ready)
 		return err
+	})
+}
+
+// WaitUntil waits until ready returns nil. It fails at once if the program exits.
+func (p *Process) WaitUntil(limit time.Duration, ready func() error) {
+	p.t.Helper()
+	name := filepath.Base(p.Path)
+	poll(p.t, limit, name+" is not ready", func() error {
+		if !p.Running() {
+			p.t.Fatalf("%s has exited", name)
+		}
+		return ready()
 	})
 }
 

@@ -1,6 +1,0 @@
-package kubetest
-
-import "syscall"
-
-// dieWithParent keeps a test that panics or times out from leaving a cluster behind.
-func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
