@@ -33,6 +33,7 @@ func TestBridge(t *testing.T) {
 		"OtherRequestsAreRefused":                otherRequestsAreRefused,
 		"Confinement":                            confinement,
 		"CloudNodesNameGetsNothing":              cloudNodesNameGetsNothing,
+		"DeletedNodeKeepsItsPlace":               deletedNodeKeepsItsPlace,
 		"Devices":                                devices,
 		"Replicas":                               replicas,
 		"Migration":                              migration,
@@ -106,12 +107,20 @@ func (f *farhub) enrolled(t testing.TB, name, token string) *edge {
 	return e
 }
 
+func (f *farhub) status(t *testing.T, e *edge) dispatch.Node {
+	t.Helper()
+	return must(f.client.Node(t.Context(), e.Name))(t)
+}
+
+func (f *farhub) awaitOnline(t *testing.T, e *edge) {
+	t.Helper()
+	eventually(t, e.Name+" is online", func() bool { return f.status(t, e).Online })
+}
+
 // awaitQueue waits until the number of entries pending for a node is one that ok accepts.
 func (f *farhub) awaitQueue(t *testing.T, e *edge, ok func(int) bool) {
 	t.Helper()
-	eventually(t, "the queue of "+e.Name+" is as expected", func() bool {
-		return ok(must(f.client.Node(t.Context(), e.Name))(t).Backlog.Pending)
-	})
+	eventually(t, "the queue of "+e.Name+" is as expected", func() bool { return ok(f.status(t, e).Backlog.Pending) })
 }
 
 func (f *farhub) awaitDrained(t *testing.T, e *edge) {

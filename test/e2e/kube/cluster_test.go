@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -121,10 +122,12 @@ func (c *cluster) install(t testing.TB, crds ...crd) {
 			plural, d.group, scope, d.kind, d.version, subresources)
 	}
 	c.apply(t, "", manifests.String())
-	eventually(t, "the CRDs are served", func() bool {
-		_, err := c.Kubectl(t.Context(), manifests.String(), "wait", "--for=condition=Established", "-f", "-")
-		return err == nil
-	})
+	for _, d := range crds { // Discovery, by which the bridge finds them, follows the Established condition.
+		eventually(t, d.kind+" is served", func() bool {
+			list, err := c.Client.Discovery().ServerResourcesForGroupVersion(d.group + "/" + d.version)
+			return err == nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == d.kind })
+		})
+	}
 }
 
 func (c *cluster) apply(t testing.TB, namespace, manifests string) {

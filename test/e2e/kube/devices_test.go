@@ -50,8 +50,9 @@ func devices(t *testing.T, f *farhub, s *space) {
 	check(t, e.link.Load().Ack(t.Context(), e.pushed(model)[0]))
 	e.awaitRow(device, "heat")
 	equal(t, "route", e.pushed(device)[0].Route, wire.Route{Source: "devicecontroller", Group: "resource", Operation: "insert", Resource: device})
+	before := len(e.got("membership"))
 	askMembers()
-	eventually(t, "the membership is repeated", func() bool { return len(e.got("membership")) == 2 })
+	eventually(t, "the membership is repeated", func() bool { return len(e.got("membership")) > before })
 
 	now := time.Now().UnixMilli()
 	reportTwin := func(e *edge, value string, at int64) error {

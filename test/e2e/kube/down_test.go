@@ -70,6 +70,7 @@ func deliveryOnlyReadsAndFetchesOnce(t *testing.T, f *farhub, s *space) {
 			check(t, e.askBare(s.row("secret", "creds"), nil, &corev1.Secret{}))
 		}
 	}
+	eventually(t, "the audit log, which trails the replies, has both", func() bool { return len(s.calls(t, f.user, s.name)) >= 2 })
 	equal(t, "API calls", s.calls(t, f.user, s.name), []string{"get secrets/creds", "get secrets/creds"})
 }
 

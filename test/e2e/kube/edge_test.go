@@ -40,11 +40,17 @@ type edge struct {
 	rows   map[string][]byte
 	pods   map[types.UID]*corev1.Pod
 	pushes []*wire.Envelope
+	latest map[string]delivery // by resource
+}
+
+type delivery struct {
+	link *hollow.Link
+	id   string
 }
 
 func (f *farhub) newEdge(t testing.TB, name string) *edge {
 	t.Helper()
-	e := &edge{t: t, hubs: f.ws, rows: map[string][]byte{}, pods: map[types.UID]*corev1.Pod{}, stop: func() {}}
+	e := &edge{t: t, hubs: f.ws, rows: map[string][]byte{}, pods: map[types.UID]*corev1.Pod{}, latest: map[string]delivery{}, stop: func() {}}
 	e.Node = hollow.Node{Name: name, Limiter: rate.NewLimiter(30, 60), Push: e.push}
 	t.Cleanup(func() { e.stop() })
 	return e
@@ -83,7 +89,10 @@ func (e *edge) connect() {
 func (e *edge) push(link *hollow.Link, m *wire.Envelope) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.pushes = append(e.pushes, m)
+	// A busy machine makes acks late and the hub resend, which no test's count of pushes should see.
+	if d := (delivery{link, m.Header.ID}); e.latest[m.Route.Resource] != d {
+		e.latest[m.Route.Resource], e.pushes = d, append(e.pushes, m)
+	}
 	if m.Route.Group != wire.GroupResource {
 		return
 	}

@@ -72,6 +72,7 @@ func migration(t *testing.T, _ *farhub, s *space) {
 
 	own := f.enrolled(t, unique("own"), f.token)
 	own.connect()
+	f.awaitOnline(t, own)
 	if _, err := f.migrate(t, "--namespace", s.name); err == nil || !strings.Contains(err.Error(), own.Name) {
 		t.Errorf("migrating over an enrolled node: %v", err)
 	}

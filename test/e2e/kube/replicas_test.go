@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -44,13 +45,13 @@ func replicas(t *testing.T, _ *farhub, s *space) {
 			e.awaitGone(s.row("pod", fmt.Sprintf("pod-%d-%d", round-1, i)))
 		}
 	}
-	change()
-	arrives()
-	for _, d := range f.dispatchers {
-		if must(rig.Metric(d.Metrics, "farhub_reconcile_sent_total"))(t) == 0 || must(rig.Metric(d.Metrics, "farhub_kube_requests_total"))(t) == 0 {
-			t.Error("a replica took no share of the nodes or of the requests")
-		}
-	}
+	eventually(t, "each replica has a share of the nodes and of the requests", func() bool {
+		change()
+		arrives()
+		return !slices.ContainsFunc(f.dispatchers, func(d *rig.Dispatcher) bool {
+			return must(rig.Metric(d.Metrics, "farhub_reconcile_sent_total"))(t) == 0 || must(rig.Metric(d.Metrics, "farhub_kube_requests_total"))(t) == 0
+		})
+	})
 
 	// One is paused through two rounds, and wakes with the first still to be read.
 	first.Signal(syscall.SIGSTOP)

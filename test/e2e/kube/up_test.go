@@ -7,7 +7,6 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -297,11 +296,39 @@ func cloudNodesNameGetsNothing(t *testing.T, f *farhub, s *space) {
 	e.awaitRow(s.row("secret", "creds"), "")
 	e.awaitRow(podRow(pod), "")
 
-	// Deleting the Node takes nothing away until Kubernetes removes its pods.
+	// Without the label it cannot register its way back, as it can after a delete.
+	must(s.Kubectl(t.Context(), "", "label", "node", e.Name, "node-role.kubernetes.io/edge-"))(t)
+	eventually(t, "requests are denied", func() bool { return apierrors.IsForbidden(e.renewLease()) })
+	denied(t, "registering again", e.register())
+}
+
+// Deleting a Node ends neither the connection, the queue nor the certificate.
+func deletedNodeKeepsItsPlace(t *testing.T, f *farhub, s *space) {
+	e := f.join(t, "edge")
+	s.setSecret("creds", "x")
+	old := s.addPod("old", e.Name, usesBoth)
+	e.awaitRow(s.row("secret", "creds"), "")
+	e.withhold.Store(new(func(m *wire.Envelope) bool { return strings.HasSuffix(m.Route.Resource, "/unacked") }))
+	unacked := podRow(s.addPod("unacked", e.Name, ""))
+	e.awaitRow(unacked, "")
+	epoch := f.status(t, e).Session.Epoch
+
 	must(s.Kubectl(t.Context(), "", "delete", "node", e.Name))(t)
 	eventually(t, "requests are denied", func() bool { return apierrors.IsForbidden(e.renewLease()) })
-	equal(t, "pushes", slices.Contains(e.got(""), "delete "+podRow(pod)), false)
-	s.deletePod("web", 0)
-	e.awaitGone(podRow(pod))
+	late := s.addPod("late", e.Name, "")
+	s.deletePod("old", 0) // as the pod garbage collector does
+	e.awaitGone(podRow(old))
 	e.awaitGone(s.row("secret", "creds"))
+	equal(t, "pushes of a new pod", e.got(podRow(late)), nil)
+	equal(t, "pushes of a pod that still exists", e.got(unacked), []string{"insert " + unacked})
+	equal(t, "the connection's epoch", f.status(t, e).Session.Epoch, epoch)
+
+	// edgecore restarts, with the certificate that it had.
+	e.stop()
+	e.withhold.Store(nil)
+	e.connect()
+	eventually(t, "what was queued is sent again", func() bool { return len(e.got(unacked)) > 1 })
+	check(t, e.register())
+	e.awaitRow(podRow(late), "")
+	check(t, e.renewLease())
 }
