@@ -39,7 +39,7 @@ type serveCmd struct {
 	NATSAddr    string   `group:"Store" name:"nats-addr" default:"127.0.0.1:10022" help:"Where the embedded server listens."`
 	NATSMonitor []string `group:"Store" name:"nats-monitor" placeholder:"URL" help:"Each outside server's HTTP monitor, to check that it syncs every write."`
 	Replicas    int      `group:"Store" placeholder:"N" help:"Copies in a new store. The default is 3 on a cluster, and otherwise 1."`
-	Shards      int      `group:"Store" default:"2" help:"Streams that a new store spreads its nodes over. Allow one for each 200,000 nodes."`
+	Shards      int      `group:"Store" placeholder:"N" help:"Streams that a new store spreads its nodes over. The default is 2, or 8 with one copy."`
 	StoreBytes  int64    `group:"Store" default:"17179869184" help:"Size at which a new store refuses sends."`
 	StartAfresh bool     `group:"Store" help:"Accept an empty or different store, giving up the queues and identities of the old one."`
 

@@ -34,7 +34,7 @@ type Config struct {
 	Create bool
 	// Replicas is the number of copies in a new store. Zero means 3 on a cluster and 1 on a single server.
 	Replicas int
-	// Shards is the number of streams that a new store spreads its nodes over. Zero means 2.
+	// Shards is the number of streams that a new store spreads its nodes over. Zero means 2, or 8 with one copy.
 	Shards int
 	// MaxBytes is the size at which a new store refuses sends. Zero means 16 GiB.
 	MaxBytes int64

@@ -18,8 +18,11 @@ import (
 const Layout = 1
 
 const (
-	// Each shard syncs by itself, so more of them cost more until one is too busy for a core.
-	defaultShards   = 2
+	// A replicated shard syncs its writes in groups, so more of them cost more until one is too busy for a core.
+	replicatedShards = 2
+	// With one copy a shard syncs each write in turn, and only shards sync side by side.
+	singleCopyShards = 8
+
 	maxShards       = 1024
 	defaultMaxBytes = 16 << 30
 	// EventQuota is how many small events one node may have stored.
@@ -55,7 +58,7 @@ func (c *Conn) openLayout(ctx context.Context, cfg Config) error {
 	case errors.Is(err, ErrNoStore) && cfg.InstallID != "":
 		return fmt.Errorf("%w: NATS is empty, and this replica belongs to install %s", ErrStoreLost, cfg.InstallID)
 	case errors.Is(err, ErrNoStore) && cfg.Create:
-		fresh := Install{ID: rand.Text(), Shards: cmp.Or(cfg.Shards, defaultShards), MaxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes)}
+		fresh := Install{ID: rand.Text(), Shards: cfg.Shards, MaxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes)}
 		if err := c.CreateStreams(ctx, fresh, cfg.Replicas); err != nil {
 			return err
 		}
@@ -107,6 +110,11 @@ func (c *Conn) CreateStreams(ctx context.Context, in Install, replicas int) erro
 	in.Layout, in.Generation, in.Replicas = Layout, rand.Text(), cmp.Or(replicas, 1)
 	if replicas == 0 && c.NC.ConnectedClusterName() != "" {
 		in.Replicas = 3
+	}
+	if in.Shards == 0 {
+		if in.Shards = replicatedShards; in.Replicas == 1 {
+			in.Shards = singleCopyShards
+		}
 	}
 	c.bind(in)
 

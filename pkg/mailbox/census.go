@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,31 +99,48 @@ func (s *Store) Changed(ctx context.Context, cursor *Cursor, nodes func() []stri
 		if barriers[i] == cursor.after[i] {
 			return
 		}
-		for part := range slices.Chunk(filters[i], broker.ScanLimit-1) {
-			roots, err := s.scan(ctx, shards[i], part, cursor.after[i], barriers[i])
-			if found[i], errs[i] = append(found[i], roots...), err; err != nil {
-				return
-			}
+		if found[i], errs[i] = s.scan(ctx, shards[i], filters[i], cursor.after[i], barriers[i]); errs[i] == nil {
+			cursor.after[i] = barriers[i]
 		}
-		cursor.after[i] = barriers[i]
 	})
 	return slices.Concat(found...), errors.Join(errs...)
 }
 
 // scan reads roots from a replica that has reached barrier. A wildcard that matches too many is split.
 func (s *Store) scan(ctx context.Context, shard *broker.Stream, filters []string, after, barrier uint64) (roots []*Root, err error) {
+	for part := range slices.Chunk(filters, broker.ScanLimit-1) {
+		found, err := s.scanOnce(ctx, shard, part, after, barrier)
+		if errors.Is(err, broker.ErrTooMany) {
+			found, err = s.scanSplit(ctx, shard, part[0], after, barrier)
+		}
+		if roots = append(roots, found...); err != nil {
+			return roots, err
+		}
+	}
+	return roots, nil
+}
+
+// scanSplit goes through the groups of a wildcard, or through the names in it if it is one group.
+func (s *Store) scanSplit(ctx context.Context, shard *broker.Stream, filter string, after, barrier uint64) (roots []*Root, err error) {
+	if strings.Count(filter, "*") == 1 {
+		state, err := shard.State(ctx, filter)
+		if err != nil {
+			return nil, err
+		}
+		return s.scan(ctx, shard, slices.Collect(maps.Keys(state.Subjects)), after, barrier)
+	}
+	for i := 0; i < broker.Fanout && err == nil; i++ {
+		var found []*Root
+		found, err = s.scan(ctx, shard, []string{strings.Replace(filter, "*", strconv.Itoa(i), 1)}, after, barrier)
+		roots = append(roots, found...)
+	}
+	return roots, err
+}
+
+func (s *Store) scanOnce(ctx context.Context, shard *broker.Stream, filters []string, after, barrier uint64) ([]*Root, error) {
 	for start := time.Now(); ; {
 		records, upTo, err := shard.Scan(ctx, append(slices.Clip(filters), shard.Anchor()), after)
 		switch {
-		case errors.Is(err, broker.ErrTooMany) && strings.Count(filters[0], "*") > 1:
-			for i := range broker.Fanout {
-				part, err := s.scan(ctx, shard, []string{strings.Replace(filters[0], "*", strconv.Itoa(i), 1)}, after, barrier)
-				if err != nil {
-					return nil, err
-				}
-				roots = append(roots, part...)
-			}
-			return roots, nil
 		case err != nil:
 			return nil, err
 		case upTo >= barrier:

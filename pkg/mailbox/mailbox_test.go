@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -363,8 +364,9 @@ func TestCensusListsMoreNodesThanOneReadHolds(t *testing.T) {
 	h := open(t, brokertest.Server(t), Quota{})
 	var wg sync.WaitGroup
 	want := 0
-	for i := 0; want < 2*broker.ScanLimit; i++ {
-		if node := fmt.Sprint("node-", i); h.conn.Place(node).Shard == 0 {
+	for i := 0; want < broker.ScanLimit+200; i++ {
+		// Most are in one group, which no wildcard can split.
+		if node := "n" + strconv.Itoa(i); i < 100 || strings.HasPrefix(h.conn.Place(node).Queue, "farhub.shard.0.q.0.0.") {
 			want++
 			wg.Add(1)
 			h.Send(t.Context(), node, message(1), func(Receipt, error) { wg.Done() })
