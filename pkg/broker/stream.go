@@ -17,7 +17,8 @@ import (
 var (
 	// ErrNotFound means that a subject has no value.
 	ErrNotFound = errors.New("not found")
-	// ErrConflict means that a subject's value is not the one that a Swap expected.
+	// ErrConflict means that a subject's value is not the one that a Swap expected. Rarely the write has happened all
+	// the same: a deposed leader that does not know it yet can refuse before the real one answers.
 	ErrConflict = errors.New("changed meanwhile")
 	// ErrMaybeMine is an ErrConflict after an attempt went unanswered: the change may be the Swap's own.
 	ErrMaybeMine = fmt.Errorf("%w, possibly by this write", ErrConflict)
@@ -59,7 +60,12 @@ func (s *Stream) Put(ctx context.Context, subject string, data []byte) (uint64, 
 // Swap is Put if the subject's value still has sequence old, where 0 stands for no value.
 func (s *Stream) Swap(ctx context.Context, subject string, data []byte, old uint64) (uint64, error) {
 	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(old, 10)}}
-	return s.Publish(ctx, &nats.Msg{Subject: subject, Data: data, Header: header})
+	seq, err := s.Publish(ctx, &nats.Msg{Subject: subject, Data: data, Header: header})
+	if errors.Is(err, ErrStoreFull) && s.conn.Install.Replicas > 1 {
+		// It is one server's word, and another may have stored the write.
+		err = fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	}
+	return seq, err
 }
 
 // Publish stores a message with any headers, and returns its sequence.

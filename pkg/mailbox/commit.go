@@ -62,9 +62,9 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 			s.askToYield(node, 0)
 		}
 	}()
-	for start := time.Now(); ; base = nil {
+	for start, next := time.Now(), (*Root)(nil); ; base, next = next, nil {
 		began := time.Now()
-		if base == nil {
+		if base == nil || fromLeader {
 			read := s.RecentRoot
 			if fromLeader {
 				read = s.Root
@@ -89,7 +89,7 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 				o.err = o.apply(tx)
 			}
 		}
-		switch err := s.write(tx, base); {
+		switch next, err = s.write(tx, base); {
 		case err == nil, errors.Is(err, errRecheck) && fromLeader:
 			return tx.Root, nil
 		case errors.Is(err, errRecheck):
@@ -113,14 +113,15 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 	}
 }
 
-// write stores a Tx: its pages, and then the root on condition that it is still base.
-func (s *Store) write(tx *Tx, base *Root) error {
+// write stores a Tx: its pages, and then the root on condition that it is still base. With a conflict it returns the
+// root that got in first.
+func (s *Store) write(tx *Tx, base *Root) (winner *Root, err error) {
 	if tx.failed != nil {
-		return tx.failed
+		return nil, tx.failed
 	} else if !tx.dirty {
-		return errRecheck
+		return nil, errRecheck
 	} else if err := tx.seal(); err != nil {
-		return err
+		return nil, err
 	}
 	shard := s.conn.Shards[tx.place.Shard]
 	if len(tx.writes) > 0 {
@@ -130,31 +131,25 @@ func (s *Store) write(tx *Tx, base *Root) error {
 			g.Go(func() error { _, err := shard.Put(s.ctx, subject, page); return err })
 		}
 		if err := g.Wait(); err != nil {
-			return err
+			return nil, err
 		}
 	}
 
 	mine := mark{s.writer, s.commits.Add(1)}
 	tx.marks = append(slices.DeleteFunc(tx.marks, func(m mark) bool { return m.writer == s.writer }), mine)
 	tx.marks = tx.marks[max(0, len(tx.marks)-maxMarks):]
-	rev, now, err := s.swap(shard, tx, base)
-	switch {
-	case errors.Is(err, broker.ErrMaybeMine):
-		// The pages are left to the collector, since a root may refer to them.
-		if slices.Contains(now.marks, mine) {
-			tx.Root = now
-		} else if len(now.marks) < maxMarks || slices.Contains(base.marks, now.marks[0]) {
-			return broker.ErrConflict // our mark would still be there
-		} else {
-			return err
-		}
-	case errors.Is(err, broker.ErrConflict):
-		s.discard(shard, slices.Collect(maps.Keys(tx.writes)))
-		return err
-	case err != nil:
-		return err
-	default:
+	switch rev, now, err := s.swap(shard, tx, base); {
+	case err == nil:
 		tx.Rev = rev
+	case now == nil:
+		return nil, err
+	case slices.Contains(now.marks, mine):
+		tx.Root = now
+	case len(now.marks) < maxMarks || slices.Contains(base.marks, now.marks[0]): // our mark would still be there
+		s.discard(shard, slices.Collect(maps.Keys(tx.writes)))
+		return now, broker.ErrConflict
+	default:
+		return now, err // The pages are left to the collector, since a root may refer to them.
 	}
 
 	s.discard(shard, tx.frees)
@@ -164,27 +159,35 @@ func (s *Store) write(tx *Tx, base *Root) error {
 	committed := time.Now()
 	for _, body := range tx.bodies {
 		if err := body.Keep(s.ctx, s.conn, committed); err != nil {
-			return fmt.Errorf("%w: the entry is stored, and its body may not be: %s", broker.ErrUnavailable, err.Error())
+			return nil, fmt.Errorf("%w: the entry is stored, and its body may not be: %s", broker.ErrUnavailable, err.Error())
 		}
 	}
-	return nil
+	return nil, nil
 }
 
-// swap stores the root. With ErrMaybeMine it returns one that has replaced base, since only from then on is it
-// certain that an unanswered write will not land later.
+// swap stores the root. With a conflict it returns one that has replaced base, since only that shows whether the write
+// happened, and that it will not land later.
 func (s *Store) swap(shard *broker.Stream, tx *Tx, base *Root) (rev uint64, now *Root, err error) {
-	for start, data, unanswered := time.Now(), tx.encode(), false; ; unanswered = true {
+	var conflict error
+	start, data, read := time.Now(), tx.encode(), s.RecentRoot
+	for pause := time.Duration(0); broker.Sleep(s.ctx, pause); pause = min(2*pause+time.Millisecond/2, behindPause) {
 		rev, err = shard.Swap(s.ctx, tx.place.Queue+broker.LiveRoot, data, base.Rev)
-		if err == nil || !unanswered && !errors.Is(err, broker.ErrMaybeMine) {
+		switch {
+		case err == nil, conflict == nil && !errors.Is(err, broker.ErrConflict):
 			return rev, nil, err
-		} else if now, err = s.Root(s.ctx, tx.Node); err != nil {
+		case conflict == nil, errors.Is(err, broker.ErrMaybeMine):
+			conflict = err
+		}
+		if now, err = read(s.ctx, tx.Node); err != nil {
 			return 0, nil, err
 		} else if now.Rev > base.Rev {
-			return 0, now, broker.ErrMaybeMine
-		} else if time.Since(start) > broker.RetryBudget || !broker.Sleep(s.ctx, behindPause) {
-			return 0, nil, errBehind
+			return 0, now, conflict
+		} else if time.Since(start) > broker.RetryBudget {
+			break
 		}
+		read = s.Root
 	}
+	return 0, nil, errBehind
 }
 
 // announce tells watchers at once. One that misses it finds out from its next Census.

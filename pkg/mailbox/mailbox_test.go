@@ -401,3 +401,17 @@ func FuzzDecodeRoot(f *testing.F) {
 		}
 	})
 }
+
+func TestAFalseRefusalStoresNothingTwice(t *testing.T) {
+	h := open(t, brokertest.Server(t), Quota{})
+	brokertest.DeposedLeader(t, h.conn, h.conn.Place("n").Queue+broker.LiveRoot)
+	const sends = 100
+	for i := range uint64(sends) {
+		if seq := h.mustSend("n", message(tailBytes/2)); seq != i+1 {
+			t.Fatalf("send %d is entry %d", i+1, seq)
+		}
+	}
+	if n := len(h.entries("n")); n != sends {
+		t.Errorf("%d entries can be read, want %d", n, sends)
+	}
+}

@@ -197,3 +197,14 @@ func copyStream(ctx context.Context, from, to *broker.Conn, name string) {
 		}
 	}
 }
+
+func TestAFalseRefusalIsNoConflict(t *testing.T) {
+	conn := connect(t)
+	l := open(t, conn)
+	brokertest.DeposedLeader(t, conn, "farhub.api.>")
+	for i := range 50 {
+		if _, err := l.Put(t.Context(), "k", l.Get("k"), []byte(strconv.Itoa(i)), 0); err != nil {
+			t.Fatalf("write %d: %v", i, err)
+		}
+	}
+}

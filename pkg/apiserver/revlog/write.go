@@ -52,8 +52,11 @@ func (l *Log) Delete(ctx context.Context, old *Revision) (uint64, error) {
 	return l.swap(ctx, old.Key, old, msg)
 }
 
+// newMsg gives the message an ID, so that a repeat of it neither writes twice
+// nor looks like a conflict.
 func newMsg(subject string, data []byte) *nats.Msg {
-	return &nats.Msg{Subject: subject, Data: data, Header: nats.Header{formatHeader: {format}}}
+	header := nats.Header{formatHeader: {format}, jetstream.MsgIDHeader: {rand.Text()}}
+	return &nats.Msg{Subject: subject, Data: data, Header: header}
 }
 
 func (l *Log) swap(ctx context.Context, key string, old *Revision, msg *nats.Msg) (uint64, error) {
@@ -78,9 +81,17 @@ func (l *Log) swap(ctx context.Context, key string, old *Revision, msg *nats.Msg
 		if err := l.await(ctx, l.base+expect); err != nil {
 			return 0, err
 		}
-		if !Same(l.Get(key), old) {
-			return 0, ErrConflict
+		if Same(l.Get(key), old) {
+			continue
 		}
+		// The refusal may have been a deposed leader's. If the change is this
+		// write, a repeat is answered as a duplicate.
+		if rev, err = l.publish(ctx, msg); errors.Is(err, broker.ErrConflict) {
+			return 0, ErrConflict
+		} else if err != nil {
+			return 0, err
+		}
+		return rev, l.await(ctx, rev)
 	}
 }
 
@@ -89,10 +100,7 @@ func Same(a, b *Revision) bool {
 	return a == b || a != nil && b != nil && a.Rev == b.Rev
 }
 
-// publish repeats under one message ID, so that a lost reply neither writes
-// twice nor looks like a conflict.
 func (l *Log) publish(ctx context.Context, msg *nats.Msg) (rev uint64, err error) {
-	msg.Header.Set(jetstream.MsgIDHeader, rand.Text())
 	seq, err := l.stream.Publish(ctx, msg)
 	return l.base + seq, err
 }

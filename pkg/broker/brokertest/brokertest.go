@@ -2,7 +2,10 @@
 package brokertest
 
 import (
+	"fmt"
 	"testing"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/broker/embedded"
@@ -28,4 +31,21 @@ func Open(t testing.TB, url string) *broker.Conn {
 	}
 	t.Cleanup(conn.Close)
 	return conn
+}
+
+// DeposedLeader answers the first try of each write to a subject as a leader does that has been replaced and does not
+// know it yet: with a conflict, usually before the real one has stored the write and answered.
+func DeposedLeader(t testing.TB, conn *broker.Conn, subject string) {
+	t.Helper()
+	const wrongSequence, writeInFlight = 10071, 10164
+	tried := map[string]bool{}
+	_, err := conn.NC.Subscribe(subject, func(msg *nats.Msg) {
+		if write := string(msg.Data); !tried[write] {
+			tried[write] = true
+			_ = msg.Respond(fmt.Appendf(nil, `{"error":{"code":400,"err_code":%d}}`, [...]int{wrongSequence, writeInFlight}[len(tried)%2]))
+		}
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 }
