@@ -49,6 +49,7 @@ type Revision struct {
 
 	deleted bool
 	parts   string // the ID of the messages that hold a large Value
+	id      string // of its message
 
 }
 

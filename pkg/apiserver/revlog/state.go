@@ -132,6 +132,7 @@ func (s *state) apply(rev uint64, written time.Time, subject string, header nats
 		return nil, errors.New("the subject names no key")
 	}
 	r := &Revision{Key: string(key), Rev: rev, Value: data, deleted: header.Get(deletedHeader) != "", Written: written}
+	r.id = header.Get(nats.MsgIdHdr)
 	if id, count, ok := strings.Cut(header.Get(partsHeader), "."); ok {
 		u := s.uploads[id]
 		if u == nil || strconv.Itoa(len(u.parts)) != count {

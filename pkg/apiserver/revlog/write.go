@@ -52,8 +52,7 @@ func (l *Log) Delete(ctx context.Context, old *Revision) (uint64, error) {
 	return l.swap(ctx, old.Key, old, msg)
 }
 
-// newMsg gives the message an ID, so that a repeat of it neither writes twice
-// nor looks like a conflict.
+// newMsg gives the message an ID, so that a repeat does not write twice.
 func newMsg(subject string, data []byte) *nats.Msg {
 	header := nats.Header{formatHeader: {format}, jetstream.MsgIDHeader: {rand.Text()}}
 	return &nats.Msg{Subject: subject, Data: data, Header: header}
@@ -81,18 +80,27 @@ func (l *Log) swap(ctx context.Context, key string, old *Revision, msg *nats.Msg
 		if err := l.await(ctx, l.base+expect); err != nil {
 			return 0, err
 		}
-		if Same(l.Get(key), old) {
-			continue
-		}
-		// The refusal may have been a deposed leader's. If the change is this
-		// write, a repeat is answered as a duplicate.
-		if rev, err = l.publish(ctx, msg); errors.Is(err, broker.ErrConflict) {
+		if rev := l.writtenAs(key, msg.Header.Get(jetstream.MsgIDHeader)); rev != 0 {
+			return rev, nil
+		} else if !Same(l.Get(key), old) {
 			return 0, ErrConflict
-		} else if err != nil {
-			return 0, err
 		}
-		return rev, l.await(ctx, rev)
 	}
+}
+
+// writtenAs returns the revision that a message made, or 0. A conflict does not
+// rule that out: it may answer a repeat, or come from a deposed leader.
+func (l *Log) writtenAs(key, id string) uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if v, ok := l.state.keys.Get(&versions{key: key}); ok {
+		for _, r := range slices.Backward(v.list) {
+			if r.id == id {
+				return r.Rev
+			}
+		}
+	}
+	return 0
 }
 
 // Same reports whether a and b, either of which may be nil, are one revision.
