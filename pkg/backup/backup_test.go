@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 
+	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
 
 	"github.com/farhub-io/farhub/pkg/bodies"
@@ -170,14 +173,43 @@ func fileOf(m Manifest, lines ...line) []byte {
 	return file.Bytes()
 }
 
+// zipped is a whole file with any text after its manifest.
+func zipped(m Manifest, text string) []byte {
+	var file bytes.Buffer
+	w := must(newWriter(&file, m))
+	must(w.zip.Write([]byte(text)))
+	must(0, w.zip.Close())
+	return file.Bytes()
+}
+
+func TestForeignMessagesDoNotSpoilABackup(t *testing.T) {
+	store := open(t, brokertest.Server(t))
+	must(store.Conn().APIStream(t.Context()))
+	for _, subject := range []string{"farhub.meta.a*", "farhub.api.é", "farhub.meta.kept"} {
+		must(store.Conn().JS.Publish(t.Context(), subject, nil))
+	}
+	var subjects []string
+	_, err := read(iotest.OneByteReader(bytes.NewReader(save(t, store))), func(l line) error {
+		subjects = append(subjects, l.Subject)
+		return nil
+	})
+	if err != nil || !slices.Equal(subjects, []string{"farhub.meta.kept"}) {
+		t.Errorf("the backup has %q, %v", subjects, err)
+	}
+}
+
 func TestARefusedRestoreChangesNothing(t *testing.T) {
 	url := brokertest.Server(t)
 	store := open(t, url)
 	good := save(t, store)
 	must(store.Update(t.Context(), "later", func(tx *mailbox.Tx) error { return put(tx, "", "") }))
 	manifest := must(Verify(bytes.NewReader(good)))
-	newer, flipped := manifest, bytes.Clone(good)
+	newer, escaped, flipped := manifest, manifest, bytes.Clone(good)
 	newer.Format++
+	escaped.Install.ID = "\x1b[2J"
+	ca := func(size int, header nats.Header) []byte {
+		return fileOf(manifest, line{Subject: "farhub.meta.ca", Header: header, Data: make([]byte, size)})
+	}
 	flipped[len(flipped)-6] ^= 1
 
 	if err := restore(t, url, good, false); !errors.Is(err, ErrInUse) {
@@ -191,7 +223,18 @@ func TestARefusedRestoreChangesNothing(t *testing.T) {
 		"format 2":       fileOf(newer),
 		"subject":        fileOf(manifest, line{Subject: "$JS.API.STREAM.DELETE.OTHER"}),
 		"meta.install":   fileOf(manifest, line{Subject: broker.InstallSubject}),
-		"Nats-Rollup":    fileOf(manifest, line{Subject: "farhub.meta.ca", Header: map[string][]string{"Nats-Rollup": {"all"}}}),
+		"no install":     fileOf(escaped),
+		"no shard 2":     fileOf(manifest, line{Subject: "farhub.shard.2.anchor"}),
+		"shard.01":       fileOf(manifest, line{Subject: "farhub.shard.01.anchor"}),
+		`meta.\x00`:      fileOf(manifest, line{Subject: "farhub.meta.\x00"}),
+		"meta.xxx":       fileOf(manifest, line{Subject: "farhub.meta." + strings.Repeat("x", 5000)}),
+		"Nats-Rollup":    ca(0, nats.Header{"Nats-Rollup": {"all"}}),
+		"Farhub-Name":    ca(0, nats.Header{"Farhub-Name: x\r\nNats-Rollup": {"all"}}),
+		"Farhub-Value":   ca(0, nats.Header{"Farhub-Value": {"x\r\nNats-Rollup: all"}}),
+		"max_payload":    ca(int(store.Conn().NC.MaxPayload())+1, nil),
+		"2 has over":     zipped(manifest, strings.Repeat(" ", maxLine+1)),
+		"max depth":      zipped(manifest, strings.Repeat("[", 100_000)),
+		"line 2: unexp":  zipped(manifest, `{"subject":"farhub.me`),
 	} {
 		if err := restore(t, url, file, true); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -216,6 +259,26 @@ func FuzzVerify(f *testing.F) {
 			return
 		} else if _, err := Verify(bytes.NewReader(file[:len(file)-1])); err == nil {
 			t.Error("a backup that was cut short passes")
+		}
+	})
+}
+
+// FuzzLines gets past gzip's checksum, which stops nearly all that FuzzVerify makes.
+func FuzzLines(f *testing.F) {
+	f.Add(`{"subject":"farhub.shard.0.anchor","data":"eA=="}` + "\r\n" + `{"subject":"farhub.api.key.x","header":{"Farhub-Format":["1"]}}`)
+	f.Add(`{"subject":"farhub.shard.1.anchor"}`)
+	m := Manifest{Format: Format, Install: broker.Install{Layout: broker.Layout, ID: "id", Shards: 1, MaxBytes: 1}}
+	streams := []string{"farhub.meta.", "farhub.body.", "farhub.api.", "farhub.shard.0."}
+	f.Fuzz(func(t *testing.T, text string) {
+		_, err := read(bytes.NewReader(zipped(m, text)), func(l line) error {
+			if !slices.ContainsFunc(streams, func(prefix string) bool { return strings.HasPrefix(l.Subject, prefix) }) ||
+				strings.ContainsAny(l.Subject, " \t\r\n*>") {
+				t.Errorf("a restore would publish to %q", l.Subject)
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, ErrDamaged) {
+			t.Error(err)
 		}
 	})
 }

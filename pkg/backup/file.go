@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -31,6 +32,8 @@ const Format = 1
 const (
 	// maxLine is several times the largest message that Farhub stores.
 	maxLine = 8 << 20
+	// maxName is several times the longest subject, header or ID, and well within a line of NATS's protocol.
+	maxName = 2048
 	// ownHeaders start the headers that are kept. NATS's own are instructions for one write.
 	ownHeaders = "Farhub-"
 )
@@ -38,8 +41,16 @@ const (
 // ErrDamaged means that a file is not a whole backup.
 var ErrDamaged = errors.New("not a whole Farhub backup")
 
-// storedSubject keeps a file from having a restore publish anywhere but to the streams.
-var storedSubject = regexp.MustCompile(`^farhub\.(meta|body|api|shard\.\d+)(\.[^\s.*>]+)+$`)
+var (
+	// storedSubject keeps a file from having a restore publish anywhere but to the streams.
+	storedSubject = regexp.MustCompile(`^farhub\.(?:meta|body|api|shard\.(0|[1-9]\d{0,3}))(?:\.[^.*>]+)+$`)
+	ownHeader     = regexp.MustCompile(`^` + ownHeaders + `[\w-]+$`)
+)
+
+// isName reports whether s can go into a line of NATS's protocol, or a log, as it is.
+func isName(s string) bool {
+	return s != "" && len(s) <= maxName && !strings.ContainsFunc(s, func(c rune) bool { return c <= ' ' || c > '~' })
+}
 
 // Manifest is a backup's first line.
 type Manifest struct {
@@ -54,17 +65,29 @@ type line struct {
 	Data    []byte      `json:"data"`
 }
 
-func (l line) check() error {
-	if !storedSubject.MatchString(l.Subject) || l.Subject == broker.InstallSubject {
+// check refuses what a restore would fail on only after it had deleted the old store.
+func (l line) check(shards int) error {
+	match := storedSubject.FindStringSubmatch(l.Subject)
+	if match == nil || !isName(l.Subject) || l.Subject == broker.InstallSubject {
 		return fmt.Errorf("subject %.80q has no place in it", l.Subject)
 	}
-	for name := range l.Header {
-		if !strings.HasPrefix(name, ownHeaders) {
+	if shard, err := strconv.Atoi(match[1]); err == nil && shard >= shards {
+		return fmt.Errorf("there is no shard %d", shard)
+	}
+	size := 0
+	for name, values := range l.Header {
+		if !ownHeader.MatchString(name) || len(values) != 1 || !isName(values[0]) {
 			return fmt.Errorf("header %.80q has no place in it", name)
 		}
+		size += len(name) + len(values[0])
+	}
+	if size > maxName {
+		return fmt.Errorf("its headers have over %d bytes", maxName)
 	}
 	return nil
 }
+
+func (l line) msg() *nats.Msg { return &nats.Msg{Subject: l.Subject, Header: l.Header, Data: l.Data} }
 
 // writer is safe for concurrent use.
 type writer struct {
@@ -113,13 +136,14 @@ func read(r io.Reader, visit func(line) error) (m Manifest, err error) {
 	case m.Format != Format || in.Layout != broker.Layout:
 		return m, fmt.Errorf("the backup has format %d and layout %d, and this build knows %d and %d: restore it with the Farhub that made it",
 			m.Format, in.Layout, Format, broker.Layout)
-	case in.ID == "" || in.Shards < 1 || in.Shards > 1024 || in.MaxBytes < 1:
+	case !isName(in.ID) || in.Shards < 1 || in.Shards > 1024 || in.MaxBytes < 1:
 		return m, fmt.Errorf("%w: its manifest describes no install", ErrDamaged)
 	}
-	for n := 2; lines.Scan() && lines.Err() == nil; n++ {
+	n := 2
+	for ; lines.Scan() && lines.Err() == nil; n++ {
 		var l line
 		if err = json.Unmarshal(lines.Bytes(), &l); err == nil {
-			err = l.check()
+			err = l.check(m.Install.Shards)
 		}
 		if err != nil {
 			return m, fmt.Errorf("%w: line %d: %w", ErrDamaged, n, err)
@@ -127,7 +151,9 @@ func read(r io.Reader, visit func(line) error) (m Manifest, err error) {
 			return m, err
 		}
 	}
-	if err := lines.Err(); err != nil {
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return m, fmt.Errorf("%w: line %d has over %d bytes", ErrDamaged, n, maxLine)
+	} else if err != nil {
 		return m, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return m, nil

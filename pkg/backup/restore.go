@@ -43,7 +43,14 @@ type Options struct {
 // Nothing is touched unless the whole file is good. The install record is written last, so no replica uses a store
 // that is half restored, and a Restore that failed can be run again.
 func Restore(ctx context.Context, conn *broker.Conn, file io.ReadSeeker, opts Options) (summary Summary, err error) {
-	if summary.Manifest, err = Verify(file); err != nil {
+	limit := conn.NC.MaxPayload()
+	summary.Manifest, err = read(file, func(l line) error {
+		if size := l.msg().Size() - len(l.Subject); int64(size) > limit {
+			return fmt.Errorf("the backup has a message of %d bytes, and this NATS takes %d: raise its max_payload", size, limit)
+		}
+		return nil
+	})
+	if err != nil {
 		return summary, err
 	} else if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return summary, err
@@ -121,7 +128,7 @@ func fill(ctx context.Context, conn *broker.Conn, file io.Reader) error {
 		if i < 0 {
 			return fmt.Errorf("%w: no stream has subject %.80q", ErrDamaged, l.Subject)
 		}
-		msg := &nats.Msg{Subject: l.Subject, Header: l.Header, Data: l.Data}
+		msg := l.msg()
 		if streams[i] != api {
 			g.Go(func() error { _, err := streams[i].Publish(ctx, msg); return err })
 			return ctx.Err()

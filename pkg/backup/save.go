@@ -143,7 +143,18 @@ func (s *saver) meta(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.out.records(slices.DeleteFunc(records, func(r broker.Record) bool { return r.Subject == broker.InstallSubject }))
+	return s.out.records(slices.DeleteFunc(records, func(r broker.Record) bool {
+		return r.Subject == broker.InstallSubject || s.foreign(line{Subject: r.Subject})
+	}))
+}
+
+// foreign reports a message that Farhub did not write, and for which a restore would refuse the whole file.
+func (s *saver) foreign(l line) bool {
+	err := l.check(len(s.conn.Shards))
+	if err != nil {
+		s.conn.Log.Warn("leaving a foreign message out of the backup", "error", err)
+	}
+	return err != nil
 }
 
 // api copies the log in order. It reads all before it writes any, so that a slow disk does not count against apiBudget.
@@ -183,7 +194,7 @@ func (s *saver) api(ctx context.Context) error {
 		log = append(log, line{Subject: msg.Subject(), Header: header, Data: msg.Data()})
 		caughtUp = meta.NumPending == 0 && meta.Sequence.Stream >= state.LastSeq
 	}
-	for _, l := range log {
+	for _, l := range slices.DeleteFunc(log, s.foreign) {
 		if err := s.out.line(l); err != nil {
 			return err
 		}
