@@ -1,3 +1,4 @@
+# Keep both intervals well under --query.lookback-delta in compose.yaml, or series will come and go.
 global:
   scrape_interval: 5s
   evaluation_interval: 5s

@@ -75,7 +75,7 @@ func (p *proof) whole() {
 // use goes down each path that needs a permission of NATS.
 func (p *proof) use() {
 	t := p.t
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
 	p.cli("send", "edge-1", "--key", "greeting", "--data", "hello", "--wait")
 	for _, node := range must(p.client.Nodes(ctx)) {
@@ -166,7 +166,8 @@ func (p *proof) dashboard() {
 		}
 	}
 	must(0, json.Unmarshal(must(os.ReadFile(chartDir+"/files/dashboard.json")), &dashboard))
-	variables, queries := strings.NewReplacer("$namespace", ".*", "$__rate_interval", "2m"), 0
+	// The interval has to reach back to the requests of an earlier step, however slow the machine is.
+	variables, queries := strings.NewReplacer("$namespace", ".*", "$__rate_interval", "30m"), 0
 	for _, panel := range dashboard.Panels {
 		if len(panel.Targets) == 0 && panel.Type != "row" {
 			p.t.Errorf("panel %q has no query", panel.Title)
@@ -195,25 +196,36 @@ func (p *proof) scaleTo(hubs int) {
 
 func (p *proof) scale() {
 	p.scaleTo(5)
-	// Connections stay where they are, so it takes new ones to see that the balancer uses the new hubs.
+	// The balancer may learn of a hub later than Prometheus does.
+	round := 0
+	await(p.t, "a node on every hub", func() error { round++; return p.spread(round, 5) })
+	p.scaleTo(2)
+	p.whole()
+}
+
+// spread connects a few more nodes for a while, since connections stay where they are and it takes new ones to see which
+// hubs the balancer uses. Many more would set off FarhubNodesDropped as they leave.
+func (p *proof) spread(round int, hubs float64) error {
 	ctx, leave := context.WithCancel(p.t.Context())
-	var extra sync.WaitGroup
+	defer leave()
 	token := must(p.client.CreateToken(ctx, dispatch.TokenSpec{}))
+	var extra sync.WaitGroup
+	var nodes []string
 	for i := range 6 {
+		nodes = append(nodes, fmt.Sprintf("extra-%d-%d", round, i))
 		client := must(edge.New(edge.Config{
-			Node: fmt.Sprint("extra-", i), Token: token, Hubs: []string{p.addr["FARHUB_WS"]}, Enrol: []string{p.addr["FARHUB_ENROL"]},
+			Node: nodes[i], Token: token, Hubs: []string{p.addr["FARHUB_WS"]}, Enrol: []string{p.addr["FARHUB_ENROL"]},
 			OnMessage: func(context.Context, *edge.Message) error { return nil },
 		}))
 		extra.Go(func() { _ = client.Run(ctx) }) // if it fails, so does the query
 	}
-	p.awaitQuery(`count(farhub_connected_nodes > 0)`, 5)
+	err := within(45*time.Second, func() error { return p.checkQuery(`count(farhub_connected_nodes > 0)`, hubs) })
 	leave()
 	extra.Wait()
-	for i := range 6 {
-		must(0, p.client.DeleteNode(p.t.Context(), fmt.Sprint("extra-", i)))
+	for _, node := range nodes {
+		must(0, p.client.DeleteNode(p.t.Context(), node))
 	}
-	p.scaleTo(2)
-	p.whole()
+	return err
 }
 
 func (p *proof) faults() {

@@ -70,11 +70,16 @@ func run(t *testing.T, args ...string) string {
 // await is rig.Eventually for what is slow to happen and costly to check.
 func await(t *testing.T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(4 * time.Minute)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatalf("%s: %v", what, err)
+	if err := within(4*time.Minute, check); err != nil {
+		t.Fatalf("%s: %v", what, err)
+	}
+}
+
+// within repeats check until it passes or the time is up, and returns its last result.
+func within(limit time.Duration, check func() error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(500 * time.Millisecond) {
+		if err := check(); err == nil || time.Now().After(deadline) {
+			return err
 		}
-		time.Sleep(500 * time.Millisecond)
 	}
 }

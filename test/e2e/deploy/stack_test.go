@@ -158,14 +158,16 @@ func (s *stack) query(expr string) (values []float64, err error) {
 	return values, err
 }
 
-// awaitQuery waits until a query has exactly these values.
+// checkQuery fails unless a query has exactly these values.
+func (s *stack) checkQuery(expr string, want ...float64) error {
+	got, err := s.query(expr)
+	if err == nil && !slices.Equal(got, want) {
+		err = fmt.Errorf("got %v, want %v", got, want)
+	}
+	return err
+}
+
 func (s *stack) awaitQuery(expr string, want ...float64) {
 	s.t.Helper()
-	await(s.t, expr, func() error {
-		got, err := s.query(expr)
-		if err == nil && !slices.Equal(got, want) {
-			err = fmt.Errorf("got %v, want %v", got, want)
-		}
-		return err
-	})
+	await(s.t, expr, func() error { return s.checkQuery(expr, want...) })
 }
