@@ -61,6 +61,53 @@ func TestARefusedMessageLeavesNoObject(t *testing.T) {
 	a.want(409, "POST", "edgenodes/n/call", `{"spec":{"resource":"r"}}`, "NodeOffline")
 }
 
+func TestAFullStoreRefusesClientsAndKeepsStatusCurrent(t *testing.T) {
+	const limit = 128 << 10
+	a := startSized(t, 16*limit)
+	rollout := func(name string, size int) string {
+		return object("Rollout", name, `"selector":{"matchLabels":{"no":"node"}},"resource":"k","body":"`+strings.Repeat("x", size)+`"`)
+	}
+	a.want(507, "POST", "rollouts", rollout("huge", limit), "StoreFull", "FARHUB_API")
+	a.want(201, "POST", "messages", object("Message", "m", `"node":"n","resource":"r"`))
+	a.want(201, "POST", "edgenodes", `{"metadata":{"name":"held","finalizers":["example.com/hold"]}}`)
+	a.want(200, "DELETE", "edgenodes/held", "")
+	a.want(201, "POST", "rollouts", rollout("big", limit*2/3))
+	a.until("rollouts/big", `"phase":"Complete"`) // which stores it a second time
+
+	// The server's own writes are counted up to a second late.
+	for probe := 0; ; probe++ {
+		body := strings.NewReader(fmt.Sprintf(`{"metadata":{"name":"probe-%d"}}`, probe))
+		if code, text := a.send(a.request(t.Context(), "POST", "edgenodes", body)); code == 507 {
+			break
+		} else if code != 201 || probe > 1000 {
+			t.Fatalf("probe %d gave %s", probe, text)
+		}
+	}
+	a.want(507, "POST", "messages", object("Message", "late", `"node":"n","resource":"r"`))
+	a.want(507, "POST", "jointokens", object("JoinToken", "late", ""))
+	a.want(507, apply, "rollouts/late?fieldManager=x", rollout("late", 1000))
+	a.want(507, mergePatch, "messages/m", `{"metadata":{"labels":{"k":"v"}}}`)
+	if n, tokens := a.accepted("n"), must(a.client.Tokens(t.Context())); n != 1 || len(tokens) > 0 {
+		t.Errorf("refused objects left %d entries and the tokens %v", n-1, tokens)
+	}
+
+	a.want(201, "POST", "messagebatches", `{"messages":[{"node":"new","resource":"r"}]}`, `"accepted":1`)
+	a.until("edgenodes/new", "Offline")
+	a.want(201, "POST", "edgenodes/n/drop", `{"seq":1}`)
+	a.until("messages/m", `"phase":"Dropped"`)
+	a.want(200, mergePatch, "edgenodes/held", `{"metadata":{"finalizers":null}}`)
+	a.want(200, mergePatch, "rollouts/big", `{"spec":{"body":1}}`)
+	a.want(200, "DELETE", "rollouts/big", "")
+
+	gauges := map[string]float64{}
+	for _, family := range must(a.metrics.Gather()) {
+		gauges[family.GetName()] = family.GetMetric()[0].GetGauge().GetValue()
+	}
+	if gauges["farhub_fleet_store_limit_bytes"] != limit || gauges["farhub_fleet_store_bytes"] < limit {
+		t.Errorf("the metrics are %v", gauges)
+	}
+}
+
 func TestALargeBodyIsSentAndNotKept(t *testing.T) {
 	a := start(t)
 	body := `"` + strings.Repeat("x", 1<<20) + `"`

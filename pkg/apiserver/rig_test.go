@@ -11,10 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
 	"github.com/farhub-io/farhub/pkg/apiserver"
 	"github.com/farhub-io/farhub/pkg/apiserver/access"
+	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/broker/brokertest"
 	"github.com/farhub-io/farhub/pkg/dispatch"
 	"github.com/farhub-io/farhub/pkg/identity"
@@ -45,21 +47,26 @@ type api struct {
 	addr, token string
 	tls         *tls.Config
 	http        *http.Client
+	metrics     *prometheus.Registry
 }
 
-func start(t *testing.T) api {
+func start(t *testing.T) api { return startSized(t, 0) }
+
+func startSized(t *testing.T, storeBytes int64) api {
 	t.Parallel()
-	conn := brokertest.Open(t, brokertest.Server(t))
+	conn := must(broker.Open(t.Context(), broker.Config{URL: brokertest.Server(t), Create: true, MaxBytes: storeBytes}))
+	t.Cleanup(conn.Close)
 	ca := must(must(identity.NewCA()).Adopt(t.Context(), conn))
 	client := must(dispatch.New(conn, mailbox.Quota{Entries: 5}))
 	t.Cleanup(client.Close)
 	tracker := must(client.Track(t.Context()))
 	t.Cleanup(tracker.Close)
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	server := must(apiserver.New(t.Context(), apiserver.Config{Client: client, Tracker: tracker, Listener: listener}))
+	metrics := prometheus.NewRegistry()
+	server := must(apiserver.New(t.Context(), apiserver.Config{Client: client, Tracker: tracker, Listener: listener, Metrics: metrics}))
 	done := make(chan error)
 	go func() { done <- server.Run(t.Context()) }()
-	a := api{T: t, client: client, addr: listener.Addr().String(), tls: &tls.Config{RootCAs: ca.Pool()}}
+	a := api{T: t, client: client, addr: listener.Addr().String(), tls: &tls.Config{RootCAs: ca.Pool()}, metrics: metrics}
 	a.http = &http.Client{Transport: &http.Transport{TLSClientConfig: a.tls}}
 	t.Cleanup(func() {
 		a.http.CloseIdleConnections()

@@ -78,6 +78,7 @@ func New(ctx context.Context, cfg Config) (*Server, error) {
 	if s.log, err = revlog.Open(ctx, conn); err != nil {
 		return nil, err
 	}
+	exportSize(cfg.Metrics, s.log)
 	resources := map[string]rest.Storage{}
 	s.kinds = kinds.Register(&registry.Registry{
 		Scheme: s.scheme, Log: s.log, Authorizer: config.Authorization.Authorizer, Resources: resources,

@@ -18,13 +18,16 @@ type usage struct {
 	asked time.Time
 }
 
-// Limit is the stream's share of Install.MaxBytes: half for the shards together, 3/8 for bodies, 1/8 for events.
+// Limit is the stream's share of Install.MaxBytes: half for the shards together, 5/16 for bodies, 1/8 for events, and
+// 1/16 for the API's objects, which every dispatcher holds in memory.
 func (s *Stream) Limit() int64 {
-	switch c := s.conn; s {
-	case c.Bodies:
-		return c.Install.MaxBytes / 8 * 3
-	case c.Events:
+	switch c := s.conn; s.Name {
+	case c.Bodies.Name:
+		return c.Install.MaxBytes / 16 * 5
+	case c.Events.Name:
 		return c.Install.MaxBytes / 8
+	case APIStreamName:
+		return c.Install.MaxBytes / 16
 	default:
 		return c.Install.MaxBytes / 2 / int64(len(c.Shards))
 	}

@@ -68,7 +68,7 @@ func refusal(err error) error {
 		{dispatch.ErrNotFound, http.StatusNotFound, metav1.StatusReasonNotFound},
 		{dispatch.ErrStale, http.StatusConflict, "StaleVersion"},
 		{dispatch.ErrQueueFull, http.StatusTooManyRequests, "QueueFull"},
-		{dispatch.ErrStoreFull, http.StatusInsufficientStorage, "StoreFull"},
+		{dispatch.ErrStoreFull, http.StatusInsufficientStorage, store.ReasonFull},
 		{dispatch.ErrOffline, http.StatusConflict, "NodeOffline"},
 		{dispatch.ErrBusy, http.StatusTooManyRequests, "NodeBusy"},
 		{dispatch.ErrHubLost, http.StatusBadGateway, "HubLost"},

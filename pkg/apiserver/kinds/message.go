@@ -129,7 +129,7 @@ func (k *Kinds) createMessage(ctx context.Context, table store.Table[*v1.Message
 		stored.Spec.Body, stored.Status.BodyDigest = nil, digest(m.Spec.Body)
 	}
 	fleet.SetOutcome(&stored, dispatch.Pending)
-	if err := table.Insert(ctx, &stored); err != nil {
+	if err := table.Admit(ctx, &stored); err != nil {
 		return nil, err
 	}
 	result := k.send(ctx, m.Spec)[0]

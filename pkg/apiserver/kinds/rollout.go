@@ -48,7 +48,7 @@ func (k *Kinds) addRollouts(r *registry.Registry) {
 				return nil, err
 			}
 			r.Status.Precedence = int64(rev)
-			return r, table.Insert(ctx, r)
+			return r, table.Admit(ctx, r)
 		},
 		Redact: func(r object) { r.Spec.Body, r.Status.Wave.Digest = nil, "" },
 	})

@@ -61,7 +61,7 @@ func (k *Kinds) createToken(ctx context.Context, table store.Table[*v1.JoinToken
 		return nil, refusal(err)
 	}
 	t.Status = fleet.TokenStatus(made)
-	if err := table.Insert(ctx, t); err != nil {
+	if err := table.Admit(ctx, t); err != nil {
 		_ = k.client.RevokeToken(ctx, made.ID) // nobody has its secret
 		return nil, err
 	}

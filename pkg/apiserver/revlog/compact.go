@@ -13,7 +13,8 @@ import (
 	"github.com/farhub-io/farhub/pkg/broker"
 )
 
-// History is kept for keepFor, or less where it would pass keepBytes.
+// History is kept for keepFor, or less where it would pass keepBytes or an
+// eighth of the stream's limit.
 const (
 	compactEvery = time.Minute
 	keepFor      = 5 * time.Minute
@@ -45,6 +46,7 @@ func (l *Log) Compact(ctx context.Context, floor uint64) error {
 // does it.
 func (l *Log) compactRegularly(ctx context.Context) {
 	for broker.Sleep(ctx, compactEvery) {
+		_, _ = l.end(ctx) // for Size; a failure leaves the last figure
 		if last := l.Get(floorKey); last != nil && time.Since(last.Written).Abs() < compactEvery {
 			continue
 		}
@@ -81,12 +83,12 @@ func (l *Log) expireRegularly(ctx context.Context) {
 func (l *Log) dueFloor(now time.Time) uint64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	size := 0
+	size, keep := 0, int(min(keepBytes, l.Limit()/8))
 	for _, c := range slices.Backward(l.state.history) {
 		if c.Old != nil {
 			size += len(c.Old.Value)
 		}
-		if size > keepBytes || c.New != nil && now.Sub(c.New.Written) > keepFor {
+		if size > keep || c.New != nil && now.Sub(c.New.Written) > keepFor {
 			return c.Rev
 		}
 	}

@@ -50,7 +50,6 @@ type Revision struct {
 	deleted bool
 	parts   string // the ID of the messages that hold a large Value
 	id      string // of its message
-
 }
 
 // Change is one step of the log. Old is nil for a creation and New for a
@@ -68,6 +67,7 @@ type Log struct {
 	base   uint64 // revision minus sequence
 	stop   context.CancelFunc
 	done   sync.WaitGroup
+	size   atomic.Int64 // of the stream, when its leader was last asked
 
 	mu       sync.RWMutex
 	state    *state
@@ -139,6 +139,12 @@ func (l *Log) Bounds() (oldest, newest uint64) {
 	return l.state.floor, l.state.rev
 }
 
+// Size returns the stream's size as of the last minute.
+func (l *Log) Size() int64 { return l.size.Load() }
+
+// Limit returns the size at which Reserve refuses.
+func (l *Log) Limit() int64 { return l.stream.Limit() }
+
 // Sync waits until this replica has seen every write completed before the call.
 func (l *Log) Sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, broker.RetryBudget)
@@ -198,6 +204,9 @@ func (l *Log) Watch(rev uint64) (*watch.Watcher[Change], error) {
 // end asks the stream's leader for the newest revision.
 func (l *Log) end(ctx context.Context) (uint64, error) {
 	state, err := l.stream.State(ctx, "")
+	if err == nil {
+		l.size.Store(state.Bytes)
+	}
 	return l.base + state.LastSeq, err
 }
 

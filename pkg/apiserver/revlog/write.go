@@ -18,6 +18,10 @@ import (
 // partSize keeps a message under NATS's default payload limit.
 const partSize = 512 << 10
 
+// Reserve returns broker.ErrStoreFull unless n more bytes fit in the stream's
+// share of the store. Put itself refuses nothing, since it takes writes to make room.
+func (l *Log) Reserve(ctx context.Context, n int) error { return l.stream.Reserve(ctx, n) }
+
 // Put sets key to value, if old is still its value (nil for none), and returns
 // the new revision. Otherwise it returns ErrConflict. Either way this replica
 // has by then seen the write that won. With a ttl, the key is deleted that long

@@ -8,17 +8,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/farhub-io/farhub/pkg/apiserver/revlog"
+	"github.com/farhub-io/farhub/pkg/broker"
 )
+
+// ReasonFull goes with status 507.
+const ReasonFull metav1.StatusReason = "StoreFull"
 
 // Store holds the objects of one kind. Set every field before use.
 type Store struct {
@@ -54,7 +60,7 @@ func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 	}
 	obj, err := s.shared(ctx, r)
 	if err == nil {
-		assign(out, obj.DeepCopyObject())
+		Assign(out, obj.DeepCopyObject())
 	}
 	return err
 }
@@ -74,7 +80,7 @@ func (s *Store) Stats(context.Context) (storage.Stats, error) {
 func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	err := s.Log.Sync(ctx)
 	_, newest := s.Log.Bounds()
-	return newest, unavailable(err)
+	return newest, statusOf(err)
 }
 
 // CompactRevision implements storage.Interface.
@@ -101,7 +107,7 @@ func (s *Store) span(key string, recursive bool) (revlog.Span, error) {
 // one asks for every completed write.
 func (s *Store) catchUp(ctx context.Context, resourceVersion string) error {
 	if resourceVersion == "" {
-		return unavailable(s.Log.Sync(ctx))
+		return statusOf(s.Log.Sync(ctx))
 	}
 	rev, err := s.Versioner().ParseResourceVersion(resourceVersion)
 	if err != nil {
@@ -164,14 +170,21 @@ func (s *Store) decode(plain []byte, rev uint64, out runtime.Object) error {
 	return s.Versioner().UpdateObject(out, rev)
 }
 
-func assign(dst, src runtime.Object) {
+// Assign makes dst a shallow copy of src, which has the same type.
+func Assign(dst, src runtime.Object) {
 	reflect.ValueOf(dst).Elem().Set(reflect.ValueOf(src).Elem())
 }
 
-// unavailable tells clients that a failure of NATS is worth a retry.
-func unavailable(err error) error {
-	if err == nil || errors.Is(err, revlog.ErrConflict) {
+// statusOf tells clients whether a failure of the log is worth a retry.
+func statusOf(err error) error {
+	switch {
+	case err == nil, errors.Is(err, revlog.ErrConflict):
 		return err
+	case errors.Is(err, broker.ErrStoreFull):
+		return &apierrors.StatusError{ErrStatus: metav1.Status{
+			Status: metav1.StatusFailure, Code: http.StatusInsufficientStorage, Reason: ReasonFull,
+			Message: err.Error() + "; delete Messages or Rollouts, and room returns within minutes",
+		}}
 	}
 	return apierrors.NewServiceUnavailable("the store is unavailable: " + err.Error())
 }

@@ -72,6 +72,11 @@ func (t Table[T]) Sides(ctx context.Context, c revlog.Change) (was, is T, err er
 
 // Insert stores a new object, and gives it its resource version.
 func (t Table[T]) Insert(ctx context.Context, obj T) error {
+	return t.create(ctx, t.Prefix+obj.GetName(), obj, obj, t.TTL(obj), allow)
+}
+
+// Admit is Insert for an object that a client made, which a full store refuses.
+func (t Table[T]) Admit(ctx context.Context, obj T) error {
 	return t.Create(ctx, t.Prefix+obj.GetName(), obj, obj, t.TTL(obj))
 }
 
@@ -79,11 +84,11 @@ func (t Table[T]) Insert(ctx context.Context, obj T) error {
 // or replaced, and returns the result. change may run more than once.
 func (t Table[T]) Edit(ctx context.Context, obj T, change func(T)) (T, error) {
 	out := t.New().(T)
-	err := t.GuaranteedUpdate(ctx, t.Prefix+obj.GetName(), out, false, storage.NewUIDPreconditions(string(obj.GetUID())),
+	err := t.update(ctx, t.Prefix+obj.GetName(), out, false, storage.NewUIDPreconditions(string(obj.GetUID())),
 		func(current runtime.Object, _ storage.ResponseMeta) (runtime.Object, *uint64, error) {
 			change(current.(T))
 			return current, new(t.TTL(current.(T))), nil
-		}, nil)
+		}, allow)
 	return out, err
 }
 

@@ -14,8 +14,23 @@ import (
 	"github.com/farhub-io/farhub/pkg/apiserver/revlog"
 )
 
+// whenFull says what becomes of a write that the store has no room for.
+type whenFull bool
+
+const (
+	// refuse is for clients. They can still delete an object or shrink it, as by
+	// removing a finalizer.
+	refuse whenFull = true
+	// allow is for the server's controllers, whose writes the fleet's size bounds.
+	allow whenFull = false
+)
+
 // Create implements storage.Interface.
 func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	return s.create(ctx, key, obj, out, ttl, refuse)
+}
+
+func (s *Store) create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64, full whenFull) error {
 	if _, err := s.span(key, false); err != nil {
 		return err
 	}
@@ -26,7 +41,7 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	if err != nil {
 		return err
 	}
-	err = s.put(ctx, key, nil, plain, ttl, out)
+	err = s.put(ctx, key, nil, plain, ttl, out, full)
 	if errors.Is(err, revlog.ErrConflict) {
 		return storage.NewKeyExistsError(key, 0)
 	}
@@ -37,6 +52,12 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 // better first guess than the caller's, which is ignored.
 func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, _ runtime.Object,
+) error {
+	return s.update(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, refuse)
+}
+
+func (s *Store) update(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, full whenFull,
 ) error {
 	return s.modify(ctx, key, func(old *revlog.Revision) (bool, error) {
 		was, meta := &decoded{obj: s.New(), stale: true}, storage.ResponseMeta{}
@@ -61,10 +82,10 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 			return false, err
 		}
 		if !was.stale && bytes.Equal(plain, was.plain) {
-			assign(out, was.obj.DeepCopyObject())
+			Assign(out, was.obj.DeepCopyObject())
 			return false, nil
 		}
-		return true, s.put(ctx, key, old, plain, ptr.Deref(ttl, 0), out)
+		return true, s.put(ctx, key, old, plain, ptr.Deref(ttl, 0), out, full)
 	})
 }
 
@@ -89,9 +110,9 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 		}
 		rev, err := s.Log.Delete(ctx, old)
 		if err != nil {
-			return true, unavailable(err)
+			return true, statusOf(err)
 		}
-		assign(out, obj)
+		Assign(out, obj)
 		return true, s.Versioner().UpdateObject(out, rev)
 	})
 }
@@ -113,7 +134,7 @@ func (s *Store) modify(ctx context.Context, key string, attempt func(old *revlog
 			return err
 		}
 		if err := s.Log.Sync(ctx); err != nil {
-			return unavailable(err)
+			return statusOf(err)
 		}
 		if revlog.Same(old, s.Log.Get(key)) {
 			return err
@@ -128,14 +149,19 @@ func (s *Store) encode(obj runtime.Object) ([]byte, error) {
 	return runtime.Encode(s.Codec, obj)
 }
 
-func (s *Store) put(ctx context.Context, key string, old *revlog.Revision, plain []byte, ttl uint64, out runtime.Object) error {
+func (s *Store) put(ctx context.Context, key string, old *revlog.Revision, plain []byte, ttl uint64, out runtime.Object, full whenFull) error {
 	stored, err := s.Transformer.TransformToStorage(ctx, plain, value.DefaultContext(key))
 	if err != nil {
 		return storage.NewInternalError(err)
 	}
+	if full == refuse && (old == nil || len(stored) >= len(old.Value)) {
+		if err := s.Log.Reserve(ctx, len(stored)); err != nil {
+			return statusOf(err)
+		}
+	}
 	rev, err := s.Log.Put(ctx, key, old, stored, time.Duration(ttl)*time.Second)
 	if err != nil || out == nil {
-		return unavailable(err)
+		return statusOf(err)
 	}
 	return s.decode(plain, rev, out)
 }

@@ -57,7 +57,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.stream }} is at {{ $value | humanizePercentage }} of the size at which it refuses."
-          action: "Find the long queues with `dispatcher nodes`, and delete nodes that are gone. For FARHUB_EVENTS, run a reader."
+          action: "Find the long queues with `dispatcher nodes`, and delete nodes that are gone. For FARHUB_EVENTS, run a reader. For FARHUB_API, delete Messages and Rollouts."
       - alert: FarhubSyncUnverified
         expr: max by (namespace) (farhub_store_sync_verified) == 0
         for: 10m
