@@ -3,7 +3,6 @@ package registry
 import (
 	"context"
 	"errors"
-	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -34,7 +33,7 @@ func (h *hooked[T]) Create(ctx context.Context, key string, obj, out runtime.Obj
 	// A caller that hangs up must not leave the hook half done.
 	created, err := h.kind.Create(context.WithoutCancel(ctx), h.table, obj.(T))
 	if err == nil {
-		reflect.ValueOf(out).Elem().Set(reflect.ValueOf(created).Elem())
+		store.Assign(out, created)
 	}
 	return err
 }
@@ -69,12 +68,23 @@ func (h *hooked[T]) Delete(ctx context.Context, key string, out runtime.Object, 
 	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
 ) error {
 	defer h.redactor(ctx)(out)
-	return h.Store.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
+	var ended runtime.Object
+	err := h.Store.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
 		if err := validate(ctx, obj); err != nil || h.kind.Delete == nil {
 			return err
 		}
-		return h.kind.Delete(ctx, obj.(T))
+		err := h.kind.Delete(ctx, obj.(T))
+		if err == nil {
+			ended = obj
+		}
+		return err
 	}, cached, opts)
+	// A controller that sees what the hook did may remove the object first.
+	if ended != nil && storage.IsNotFound(err) {
+		store.Assign(out, ended)
+		return nil
+	}
+	return err
 }
 
 func (h *hooked[T]) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {

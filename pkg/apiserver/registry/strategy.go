@@ -77,7 +77,7 @@ func (statusStrategy[T]) PrepareForUpdate(_ context.Context, obj, old runtime.Ob
 	kept := old.DeepCopyObject().(T)
 	part(kept, "Status").Set(part(obj, "Status"))
 	kept.SetManagedFields(obj.(T).GetManagedFields())
-	reflect.ValueOf(obj).Elem().Set(reflect.ValueOf(kept).Elem())
+	store.Assign(obj, kept)
 }
 
 func (statusStrategy[T]) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
