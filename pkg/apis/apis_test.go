@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/diff"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/randfill"
 
 	"github.com/farhub-io/farhub/pkg/apis"
@@ -81,6 +82,27 @@ func FuzzEnvelope(f *testing.F) {
 		want, _ := json.Marshal(given)
 		if got, _ := json.Marshal(back); string(got) != string(want) {
 			t.Fatalf("got  %s\nwant %s", got, want)
+		}
+	})
+}
+
+// FuzzBody checks that a body which is accepted can be read by a client, and
+// that its canonical form is accepted too.
+func FuzzBody(f *testing.F) {
+	for _, seed := range []string{`{"b":[1.50,null], "a":"<\u00e9>"}`, `9007199254740993`, `1e999`, "\"\xff\"", `[[`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var body v1.JSON
+		if json.Unmarshal(text, &body) != nil {
+			return
+		}
+		if err := utiljson.Unmarshal(body.Raw, new(any)); err != nil {
+			t.Fatal(err)
+		}
+		canonical := v1.JSON{Raw: body.Canonical()}
+		if err := json.Unmarshal(canonical.Raw, new(v1.JSON)); err != nil {
+			t.Fatalf("%s: %v", canonical.Raw, err)
 		}
 	})
 }

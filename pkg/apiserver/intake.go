@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,8 +23,12 @@ import (
 const (
 	// maxRequest fits the largest body and the object around it.
 	maxRequest = wire.MaxBody + 1<<20
-	// maxYAML is lower, because parsing YAML takes some fifty times its size in memory.
-	maxYAML = 3 << 20
+	// maxCostly is for YAML and patches, which take up to costFactor times their size
+	// in memory to parse.
+	maxCostly  = 3 << 20
+	costFactor = 50
+	// maxNesting fits the deepest body and the object around it.
+	maxNesting = 256
 
 	// Requests over smallRequest share intakeBytes, and wait intakeWait for their part.
 	smallRequest = 64 << 10
@@ -46,8 +51,12 @@ func withControl(next http.Handler) http.Handler {
 			// This also bounds a refused request, whose body net/http drains.
 			_ = control.SetReadDeadline(time.Now().Add(bodyGrace)) // HTTP/1 and HTTP/2 both have it
 			// A failed read cancels the context, on which the library would answer before
-			// intake can say why. The request still has its own deadline.
-			r = r.WithContext(context.WithValue(context.WithoutCancel(r.Context()), controlKey{}, control))
+			// intake can say why. A write still has its own deadline, but a watch has none.
+			ctx := r.Context()
+			if r.Method != http.MethodGet {
+				ctx = context.WithoutCancel(ctx)
+			}
+			r = r.WithContext(context.WithValue(ctx, controlKey{}, control))
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -93,8 +102,8 @@ func (in intake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (in intake) serve(w http.ResponseWriter, r *http.Request) error {
 	limit, hint := int64(maxRequest), ""
-	if strings.Contains(r.Header.Get("Content-Type"), "yaml") {
-		limit, hint = maxYAML, " for YAML and server-side apply; create or replace with JSON instead"
+	if r.Method == http.MethodPatch || strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "yaml") {
+		limit, hint = maxCostly, " for YAML and patches; create or replace with JSON instead"
 	}
 	tooLarge := apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes%s", limit, hint))
 	if r.ContentLength > limit {
@@ -127,7 +136,26 @@ func (in intake) serve(w http.ResponseWriter, r *http.Request) error {
 	case !errors.Is(err, io.EOF):
 		return apierrors.NewBadRequest("the request's body was cut short: " + err.Error())
 	}
-	r.Body = io.NopCloser(bytes.NewReader(bytes.TrimPrefix(body.Bytes(), []byte("\ufeff"))))
+	text, depth := bytes.TrimPrefix(body.Bytes(), []byte("\ufeff")), maxNesting
+	if r.Method == http.MethodPatch { // the library copies a patch once for each level
+		depth = min(depth, costFactor*maxCostly/max(len(text), 1))
+	}
+	if nestedBeyond(text, depth) {
+		return apierrors.NewBadRequest(fmt.Sprintf("the request is nested more than %d deep, which is the limit at its size", depth))
+	}
+	r.Body = io.NopCloser(bytes.NewReader(text))
 	in.next.ServeHTTP(w, r)
 	return nil
+}
+
+// nestedBeyond accepts all that the library's parser does. What is not JSON it
+// leaves for the library to judge.
+func nestedBeyond(text []byte, depth int) bool {
+	tokens := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	for tokens.StackDepth() <= depth {
+		if _, err := tokens.ReadToken(); err != nil {
+			return false
+		}
+	}
+	return true
 }

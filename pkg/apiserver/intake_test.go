@@ -27,7 +27,14 @@ func TestBadInputIsRefusedWithAReason(t *testing.T) {
 		method, path, body, reason string
 	}{
 		{400, "POST", "messages", body("1")[:60], "unexpected end"},
-		{400, "POST", "messages", body(nested(100_000)), "depth"},
+		{400, "POST", "messages", body(nested(100_000)), "nested more than 256"},
+		{400, "POST", "edgenodes", "{\"a\":\"\xff\",\"a\":" + nested(256) + `}`, "nested more than 256"},
+		{400, mergePatch, "edgenodes/n", strings.Repeat(`{"a":`, 9000) + "1" + strings.Repeat("}", 9000), "nested more than 256"},
+		{400, mergePatch, "edgenodes/n", `{"a":` + nested(100) + strings.Repeat(" ", 2<<20) + `}`, "nested more than 74"},
+		{400, "POST application/yaml", "messages", "spec:\n  body: " + nested(100_000), "depth"},
+		{400, "POST application/yaml", "messages", "spec:\n  body: " + nested(201), "nested more than 200"},
+		{400, "POST application/yaml", "messages", "spec:\n  node: \x00", "control characters"},
+		{400, "POST", "messages", body("\"\x00\""), "invalid character"},
 		{400, "POST", "messages", body(nested(201)), "nested more than 200"},
 		{400, "POST", "messages", body("1e999"), "float64"},
 		{400, "POST", "messages", body("\"\xff\""), "UTF-8"},
@@ -73,6 +80,7 @@ func TestSizeLimits(t *testing.T) {
 
 	// The claim alone is refused, and an unannounced excess once it has come.
 	a.wantRaw(413, "the limit is 17825792 bytes", "Content-Length: 1000000000\r\n\r\n", false)
+	a.wantRaw(413, "for YAML", "Content-Type: Application/YAML\r\nContent-Length: 3145729\r\n\r\n", false)
 	a.wantRaw(413, "for YAML", "Content-Type: application/yaml\r\nTransfer-Encoding: chunked\r\n\r\n300001\r\n"+strings.Repeat(" ", 3<<20+1)+"\r\n0\r\n\r\n", false)
 }
 
@@ -86,6 +94,46 @@ func TestAStalledRequestEndsAndHoldsUpNobody(t *testing.T) {
 	}()
 	a.want(201, "POST", "messages", object("Message", "m", `"node":"n","resource":"r"`))
 	<-stalled
+}
+
+// drip gives one space at a time until it is closed.
+type drip chan struct{}
+
+func (d drip) Read(p []byte) (int, error) {
+	select {
+	case <-d:
+		return 0, io.EOF
+	case <-time.After(100 * time.Millisecond):
+		return copy(p, " "), nil
+	}
+}
+
+func TestATrickleOverHTTP2IsRefused(t *testing.T) {
+	a := start(t)
+	transport := &http.Transport{TLSClientConfig: a.tls.Clone(), Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP2(true)
+	defer transport.CloseIdleConnections()
+	a.http = &http.Client{Transport: transport}
+	body := make(drip)
+	defer close(body)
+	if code, text := a.send(a.request(t.Context(), "POST", "messages", body)); code != 408 || !strings.Contains(text, "slower than") {
+		t.Errorf("got %d %s", code, text)
+	}
+}
+
+func TestAWatchWithABodyEndsWithItsCaller(t *testing.T) {
+	a := start(t)
+	conn := must(tls.Dial("tcp", a.addr, a.tls))
+	defer func() { _ = conn.Close() }()
+	must(0, conn.SetDeadline(time.Now().Add(time.Minute)))
+	must(0, a.request(t.Context(), "GET", "hubs?watch=1", strings.NewReader("{}")).Write(conn))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(0, err)
+	defer func() { _ = response.Body.Close() }()
+	must(0, conn.CloseWrite())
+	if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != 200 {
+		t.Errorf("got %d, %v", response.StatusCode, err)
+	}
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
