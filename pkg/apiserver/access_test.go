@@ -1,12 +1,15 @@
 package apiserver_test
 
 import (
+	"bufio"
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -47,6 +50,40 @@ func TestOnlyAnAPITokenGivesAccess(t *testing.T) {
 
 	must(0, access.Revoke(ctx, conn, strings.Split(a.token, ".")[1]))
 	a.until("edgenodes", "Unauthorized")
+}
+
+func TestAStreamEndsWithItsToken(t *testing.T) {
+	a := start(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	// open returns nil for a refusal.
+	open := func(who api, path string) io.Reader {
+		response, err := who.http.Do(who.request(ctx, http.MethodGet, path, nil))
+		must(0, err)
+		t.Cleanup(func() { _ = response.Body.Close() })
+		if response.StatusCode != http.StatusOK {
+			return nil
+		}
+		return response.Body
+	}
+	const watch, events = "edgenodes?watch=1", "/ui/events"
+	kept, revoked, brief := open(a, watch), a.as(access.ReadOnly), a
+	streams := map[string]io.Reader{"a revoked watch": open(revoked, watch), "a revoked page": open(revoked, events)}
+	// On a slow machine the token may expire before it is used.
+	for ttl := 2 * time.Second; streams["an expired watch"] == nil || streams["an expired page"] == nil; ttl *= 2 {
+		brief.token = must(access.Issue(ctx, a.client.Conn(), "brief", access.Admin, ttl))
+		streams["an expired watch"], streams["an expired page"] = open(brief, watch), open(brief, events)
+	}
+	must(0, access.Revoke(ctx, a.client.Conn(), strings.Split(revoked.token, ".")[1]))
+	for name, stream := range streams {
+		if _, err := io.Copy(io.Discard, stream); err != nil {
+			t.Fatalf("%s did not end: %v", name, err)
+		}
+	}
+	a.want(201, "POST", "edgenodes", `{"metadata":{"name":"later"}}`)
+	if event, err := bufio.NewReader(kept).ReadString('\n'); !strings.Contains(event, "later") {
+		t.Errorf("a watch with a good token gave %q, %v", event, err)
+	}
 }
 
 func TestReadOnlyAccessSeesNoBodiesAndChangesNothing(t *testing.T) {

@@ -21,6 +21,8 @@ const (
 	freshFor = 2 * time.Second
 	// usableFor keeps known callers in while the store elects a leader.
 	usableFor = 30 * time.Second
+	// recheckEvery is how often the token of a stream is looked at again.
+	recheckEvery = time.Second
 )
 
 // Guard authenticates tokens and authorizes their holders.
@@ -53,7 +55,7 @@ type holder struct {
 
 // AuthenticateToken implements authenticator.Token.
 func (g *Guard) AuthenticateToken(ctx context.Context, token string) (*authenticator.Response, bool, error) {
-	r, err := g.lookUp(ctx, token)
+	r, err := g.lookUp(ctx, idOf(token))
 	if err != nil || !r.admits(token) {
 		return nil, false, err
 	}
@@ -61,18 +63,40 @@ func (g *Guard) AuthenticateToken(ctx context.Context, token string) (*authentic
 	return &authenticator.Response{User: &holder{info, r.Role}}, true, nil
 }
 
+// WhileAdmitted calls serve with a context that ends once the caller's token is
+// revoked, has expired or can no longer be checked. A cluster's users have no
+// token of ours, and keep ctx.
+func (g *Guard) WhileAdmitted(ctx context.Context, caller user.Info, serve func(context.Context)) {
+	h, ours := caller.(*holder)
+	if !ours {
+		serve(ctx)
+		return
+	}
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	wg.Go(func() {
+		defer end()
+		for broker.Sleep(ctx, recheckEvery) {
+			if r, err := g.lookUp(ctx, h.UID); err != nil || !r.current() {
+				return
+			}
+		}
+	})
+	serve(ctx)
+}
+
 // CanJudge returns an error if the store is away and a token is neither known
 // to be good nor known to be bad.
 func (g *Guard) CanJudge(ctx context.Context, token string) error {
-	_, err := g.lookUp(ctx, token)
+	_, err := g.lookUp(ctx, idOf(token))
 	return err
 }
 
-// lookUp returns the zero record for a token that has none.
-func (g *Guard) lookUp(ctx context.Context, token string) (record, error) {
-	rest, ours := strings.CutPrefix(token, tokenPrefix)
-	id, _, _ := strings.Cut(rest, ".")
-	if !ours || !validID.MatchString(id) {
+// lookUp returns the zero record for an ID that has none.
+func (g *Guard) lookUp(ctx context.Context, id string) (record, error) {
+	if id == "" {
 		return record{}, nil
 	}
 	s := g.known.Load()

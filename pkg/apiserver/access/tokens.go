@@ -53,7 +53,18 @@ type record struct {
 
 func (r record) admits(token string) bool {
 	sum := sha256.Sum256([]byte(token))
-	return subtle.ConstantTimeCompare(sum[:], r.Hash) == 1 && time.Now().Before(r.Expires)
+	return subtle.ConstantTimeCompare(sum[:], r.Hash) == 1 && r.current()
+}
+
+func (r record) current() bool { return time.Now().Before(r.Expires) }
+
+// idOf returns "" for what is not an API token.
+func idOf(token string) string {
+	rest, ours := strings.CutPrefix(token, tokenPrefix)
+	if id, _, _ := strings.Cut(rest, "."); ours && validID.MatchString(id) {
+		return id
+	}
+	return ""
 }
 
 // Issue returns a new token, which cannot be shown again.
@@ -77,7 +88,7 @@ func List(ctx context.Context, conn *broker.Conn) ([]Grant, error) {
 	records, err := load(ctx, conn)
 	grants := []Grant{}
 	for r := range maps.Values(records) {
-		if time.Now().Before(r.Expires) {
+		if r.current() {
 			grants = append(grants, r.Grant)
 		}
 	}
@@ -88,7 +99,8 @@ func List(ctx context.Context, conn *broker.Conn) ([]Grant, error) {
 // ErrNoGrant means that no token has the ID.
 var ErrNoGrant = errors.New("no such API access")
 
-// Revoke ends a token. Every replica refuses it within a few seconds.
+// Revoke ends a token. Within a few seconds every replica refuses it, and ends
+// its watches.
 func Revoke(ctx context.Context, conn *broker.Conn, id string) error {
 	if validID.MatchString(id) {
 		if purged, err := conn.Meta.Purge(ctx, subjects+id, 0); err != nil || purged > 0 {

@@ -29,7 +29,7 @@ func TestKubectl(t *testing.T) {
 	printed(watch, "a Online", "b.example Online")
 	printed(events, " a ", " b.example ")
 	f.until("get jointokens", "two <any> 2/2")
-	f.kubectl("", "get edgenode a -o yaml", "phase: Online", "epoch: 1", "transport: websocket", "lastHeartbeatTime:", "certificateExpiryTime:")
+	f.until("get edgenode a -o yaml", "phase: Online", "epoch: 1", "transport: websocket", "lastHeartbeatTime:", "certificateExpiryTime:")
 	f.kubectl("", "label edgenode a site=shop")
 	if out := other.kubectl("", "get en -l site=shop --field-selector status.phase=Online --chunk-size 1 -o name"); out != "edgenode.farhub.io/a\n" {
 		t.Errorf("the selectors gave %q", out)
@@ -39,6 +39,7 @@ func TestKubectl(t *testing.T) {
 	f.kubectl(hello, "apply -f - --dry-run=server")
 	f.kubectl(hello, "apply -f -", "created")
 	other.kubectl("", "wait message/hello --for=condition=Acked --timeout=80s")
+	f.kubectl(hello, "apply -f -", "unchanged")
 	other.kubectl(hello, "apply -f - -o yaml", "generation: 1", "phase: Acked")
 	f.kubectl(hello, "apply -f - --server-side")
 	f.kubectl("apiVersion: farhub.io/v1\nkind: MessageBatch\nmessages: [{node: a, resource: x, body: 1}, {node: a, resource: x, body: two}]", "create -f -")
@@ -87,4 +88,21 @@ func TestKubectl(t *testing.T) {
 	if code := f.dispatchers[1].Stop(); code != 0 {
 		t.Errorf("a dispatcher with a watch open exited with %d", code)
 	}
+}
+
+func TestApplyingAManifestAgainChangesNothing(t *testing.T) {
+	t.Parallel()
+	f := start(t, 1, 1, 1)
+	const body = "{map: {key: 1}, list: [{a: 1}, [2]]}"
+	all := strings.Join([]string{
+		manifest("Message", "m", "node: a, resource: x, body: "+body),
+		manifest("Rollout", "r", "selector: {}, resource: k, waveSize: 10%, body: "+body),
+		manifest("JoinToken", "t", "uses: 2"),
+		strings.Replace(manifest("Rollout", "old", "selector: {}, envelope: {route: {resource: j}, content: "+body+"}"), "/v1", "/v1alpha1", 1),
+	}, "---\n")
+	f.kubectl(all, "apply -f -")
+	f.kubectl(all, "apply -f -", "/m unchanged", "/r unchanged", "/t unchanged", "/old unchanged")
+
+	f.kubectl(manifest("Rollout", "r", "selector: {}, resource: k, body: {map: {other: 2}}"), "apply -f -", "configured")
+	f.kubectl("", "get rollout r -o jsonpath={.spec}", `{"body":{"map":{"other":2}},"resource":"k","selector":{}}`)
 }
