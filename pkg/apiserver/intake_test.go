@@ -131,7 +131,7 @@ func TestAWatchWithABodyEndsWithItsCaller(t *testing.T) {
 	must(0, err)
 	defer func() { _ = response.Body.Close() }()
 	must(0, conn.CloseWrite())
-	if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != 200 {
+	if _, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != http.StatusOK {
 		t.Errorf("got %d, %v", response.StatusCode, err)
 	}
 }

@@ -92,6 +92,9 @@ func TestAFullStoreRefusesClientsAndKeepsStatusCurrent(t *testing.T) {
 	}
 
 	a.want(201, "POST", "messagebatches", `{"messages":[{"node":"new","resource":"r"}]}`, `"accepted":1`)
+	if n := a.accepted("new"); n != 1 {
+		t.Errorf("a batch stored %d entries", n)
+	}
 	a.until("edgenodes/new", "Offline")
 	a.want(201, "POST", "edgenodes/n/drop", `{"seq":1}`)
 	a.until("messages/m", `"phase":"Dropped"`)
