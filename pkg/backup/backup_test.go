@@ -224,7 +224,7 @@ func TestARefusedRestoreChangesNothing(t *testing.T) {
 		"subject":        fileOf(manifest, line{Subject: "$JS.API.STREAM.DELETE.OTHER"}),
 		"meta.install":   fileOf(manifest, line{Subject: broker.InstallSubject}),
 		"no install":     fileOf(escaped),
-		"no shard 2":     fileOf(manifest, line{Subject: "farhub.shard.2.anchor"}),
+		"no shard 1024":  fileOf(manifest, line{Subject: "farhub.shard.1024.anchor"}),
 		"shard.01":       fileOf(manifest, line{Subject: "farhub.shard.01.anchor"}),
 		`meta.\x00`:      fileOf(manifest, line{Subject: "farhub.meta.\x00"}),
 		"meta.xxx":       fileOf(manifest, line{Subject: "farhub.meta." + strings.Repeat("x", 5000)}),
