@@ -103,7 +103,7 @@ func (c *restoreCmd) Run(ctx context.Context, store *cli.Store, log *slog.Logger
 	return err
 }
 
-// spool copies a pipe to a file with no name, since a restore reads its backup twice.
+// spool copies a pipe to a file with no name, since a restore reads its backup twice. It stops at the first damage.
 func spool(pipe io.Reader, dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func spool(pipe io.Reader, dir string) (*os.File, error) {
 		return nil, err
 	}
 	if err = os.Remove(file.Name()); err == nil {
-		if _, err = io.Copy(file, pipe); err == nil {
+		if _, err = backup.Verify(io.TeeReader(pipe, file)); err == nil {
 			_, err = file.Seek(0, io.SeekStart)
 		}
 	}

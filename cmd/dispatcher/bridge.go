@@ -25,7 +25,12 @@ func (f clusterFlags) restConfig() (*rest.Config, error) {
 	case f.Kubeconfig == "":
 		return nil, nil
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", f.Kubeconfig)
+	// Not BuildConfigFromFlags, which takes an empty file in a pod to mean that pod's cluster.
+	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: f.Kubeconfig}).Load()
+	if err != nil {
+		return nil, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}

@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
@@ -10,8 +12,8 @@ import (
 // Serve takes a share of the messages on a subject, and runs handle for up to limit of them at once. It returns nil
 // when ctx ends, after the handlers have.
 func (c *Conn) Serve(ctx context.Context, subject string, limit int, handle func(context.Context, *nats.Msg)) error {
-	inbox := make(chan *nats.Msg, 16384)
-	sub, err := c.NC.ChanQueueSubscribe(subject, "farhub", inbox)
+	// Unlike a channel, this bounds what waits by its bytes. The rest is dropped, and logged by the connection.
+	sub, err := c.NC.QueueSubscribeSync(subject, "farhub")
 	if err != nil {
 		return err
 	}
@@ -19,13 +21,15 @@ func (c *Conn) Serve(ctx context.Context, subject string, limit int, handle func
 	g.SetLimit(limit)
 	defer func() { _ = sub.Unsubscribe(); _ = g.Wait() }()
 	for {
-		select {
-		case msg := <-inbox:
+		switch msg, err := sub.NextMsgWithContext(ctx); {
+		case err == nil:
 			g.Go(func() error { handle(ctx, msg); return nil })
-		case <-ctx.Done():
+		case ctx.Err() != nil:
 			return nil
-		case <-c.ctx.Done():
-			return context.Cause(c.ctx)
+		case c.NC.IsClosed():
+			return cmp.Or(context.Cause(c.ctx), err)
+		case !errors.Is(err, nats.ErrSlowConsumer) && !errors.Is(err, nats.ErrNoResponders):
+			return err
 		}
 	}
 }

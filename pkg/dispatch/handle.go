@@ -13,7 +13,7 @@ import (
 	"github.com/farhub-io/farhub/pkg/wire"
 )
 
-// maxHandlers bounds the requests in progress. A hub lets one node have only a few dozen of them.
+// maxHandlers bounds the requests in progress. A hub lets one node have only 128 of them.
 const maxHandlers = 1024
 
 // Request is a question from an edge.

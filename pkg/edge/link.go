@@ -71,7 +71,8 @@ func (l *link) run(c *Client) error {
 
 // write sends acks, as many at a time as have gathered, and keepalives. It closes the connection at the end.
 func (l *link) write() {
-	keepalives := time.NewTicker(time.Duration(l.welcome.KeepaliveMS) * time.Millisecond / 3)
+	period := time.Duration(l.welcome.KeepaliveMS) * time.Millisecond / 3
+	keepalives := time.NewTicker(period)
 	defer keepalives.Stop()
 	for err := error(nil); ; {
 		select {
@@ -79,6 +80,7 @@ func (l *link) write() {
 			err = l.conn.Write(&wire.Envelope{Route: wire.Route{Operation: wire.OpKeepalive}, Meta: wire.Meta{Kind: wire.KindKeepalive}})
 		case <-l.wake:
 			err = l.flush()
+			keepalives.Reset(period) // an ack shows as much
 		case <-l.ctx.Done():
 			bye := &wire.CloseError{Reason: wire.ReasonClosed}
 			defer time.AfterFunc(time.Second, func() { l.conn.Close(bye) }).Stop()

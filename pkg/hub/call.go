@@ -29,13 +29,12 @@ func (h *Hub) startCall(node string, msg *nats.Msg) {
 		h.metrics.foreign.Inc()
 		return
 	}
-	s := h.session(node)
 	h.mu.Lock()
 	h.calls[id] = true
 	h.mu.Unlock()
 	h.tasks.Go(func() {
 		result, failure := broker.FailureOffline, &callFailure{kind: broker.FailureOffline}
-		if s != nil {
+		if s := h.callee(node); s != nil {
 			result, failure = s.call(msg)
 		}
 		if failure != nil {
@@ -51,6 +50,21 @@ func (h *Hub) startCall(node string, msg *nats.Msg) {
 	})
 }
 
+// callee returns the node's connection, or nil. It waits for one that is being set up, since the edge and the watchers
+// hear that it is connected a moment before the hub can write to it.
+func (h *Hub) callee(node string) (s *session) {
+	poll(h.ctx, time.Second, func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		p := h.places[node]
+		if p != nil && p.session != nil && p.session.open() {
+			s = p.session
+		}
+		return p == nil || s != nil
+	})
+	return s
+}
+
 // answerProbe tells a caller that its call is still in progress here. Otherwise another hub may have it.
 func (h *Hub) answerProbe(msg *nats.Msg) {
 	h.mu.Lock()
@@ -64,22 +78,25 @@ func (h *Hub) answerProbe(msg *nats.Msg) {
 // call writes a call, or a reply that is not to be queued, and answers msg unless it returns a failure.
 func (s *session) call(msg *nats.Msg) (result string, _ *callFailure) {
 	conn := s.hub.conn
-	e, err := bodies.Take(s.ctx, conn, msg)
+	head, err := wire.DecodeNative(msg.Data) // a large body is read only if the call is within the limit
 	if err != nil {
 		return "", &callFailure{broker.FailureInvalid, err.Error()}
 	}
-	replies, failure := s.expect(e.Header.ID)
+	replies, failure := s.expect(head.Header.ID)
 	if failure != nil {
 		return "", failure
 	}
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.calls, e.Header.ID); len(s.calls) == 0 {
+		if delete(s.calls, head.Header.ID); len(s.calls) == 0 {
 			s.calls = nil
 		}
 	}()
-	if err := s.writeUrgent(e); err != nil {
+	e, err := bodies.Take(s.ctx, conn, msg)
+	if err != nil {
+		return "", &callFailure{broker.FailureInvalid, err.Error()}
+	} else if err := s.writeUrgent(e); err != nil {
 		return "", &callFailure{broker.FailureLost, err.Error()}
 	} else if e.Meta.Kind == wire.KindReply {
 		_ = msg.Respond(nil)
@@ -115,7 +132,7 @@ func (s *session) expect(id string) (chan *wire.Envelope, *callFailure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.conn == nil || s.ctx.Err() != nil:
+	case s.ctx.Err() != nil:
 		return nil, &callFailure{kind: broker.FailureOffline}
 	case len(s.calls) >= maxCalls:
 		return nil, &callFailure{broker.FailureBusy, fmt.Sprintf("it has %d calls in progress", maxCalls)}

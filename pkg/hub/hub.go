@@ -172,7 +172,8 @@ func (h *Hub) Run(ctx context.Context, l Listeners) error {
 	pace := rate.NewLimiter(rate.Limit(h.cfg.HandshakeRate), max(h.cfg.HandshakeRate/4, 8))
 	server := &transport.Server{
 		TLS: h.keys.edgeTLS(), Handshakes: pace, WriteTimeout: h.cfg.WriteTimeout, Admit: h.admit,
-		Welcome: wire.Welcome{Generation: h.conn.Install.Generation, KeepaliveMS: h.cfg.Keepalive.Milliseconds()},
+		OverPace: h.metrics.connections.WithLabelValues(transport.QUIC, "handshake_rate").Inc,
+		Welcome:  wire.Welcome{Generation: h.conn.Install.Generation, KeepaliveMS: h.cfg.Keepalive.Milliseconds()},
 	}
 	doors, failed := errgroup.WithContext(h.ctx)
 	if l.WebSocket != nil {

@@ -150,8 +150,6 @@ func (s *session) handOver() {
 }
 
 func poll(ctx context.Context, limit time.Duration, done func() bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !done() && broker.Sleep(ctx, 5*time.Millisecond) {
+	for start := time.Now(); !done() && time.Since(start) < limit && broker.Sleep(ctx, 5*time.Millisecond); {
 	}
 }

@@ -84,6 +84,13 @@ func (s *session) start(conn transport.Conn) {
 	}
 }
 
+// open reports whether the connection has started and not been closed.
+func (s *session) open() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.conn != nil && s.ctx.Err() == nil
+}
+
 // closed returns why the session was closed, or nil.
 func (s *session) closed() *wire.CloseError {
 	if s.ctx.Err() == nil {

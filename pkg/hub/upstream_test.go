@@ -10,7 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/farhub-io/farhub/pkg/bodies"
+	"github.com/farhub-io/farhub/pkg/broker"
 	"github.com/farhub-io/farhub/pkg/dispatch"
 	"github.com/farhub-io/farhub/pkg/edge"
 	"github.com/farhub-io/farhub/pkg/events"
@@ -55,6 +58,34 @@ func TestCallsOvertakeABacklogAndFailDistinctly(t *testing.T) {
 		if _, err := w.Call(w.ctx, "n", "hang", nil); !errors.Is(err, dispatch.ErrHubLost) {
 			w.Errorf("link lost: %v", err)
 		}
+	})
+}
+
+func echo(_ context.Context, m *edge.Message) ([]byte, error) { return m.Body, nil }
+
+func TestANodeCanBeCalledAsSoonAsItIsAnnounced(t *testing.T) {
+	onBoth(t, hub.Config{}, func(w *world) {
+		notices := got(w.Conn().NC.SubscribeSync(broker.NoticeSubject))(w)
+		w.must(w.Conn().NC.Flush())
+		for i := range 20 {
+			name := fmt.Sprint("n", i)
+			w.start(edge.Config{Node: name, OnCall: echo})
+			got(notices.NextMsgWithContext(w.ctx))(w)
+			got(w.Call(w.ctx, name, "echo", nil))(w)
+		}
+	})
+}
+
+// Over QUIC, a frame over 64 KiB waits for its turn. These have a body just within that, and a header that is not.
+func TestManyCallsOfAMiddlingSizeAreAllAnswered(t *testing.T) {
+	onBoth(t, hub.Config{}, func(w *world) {
+		w.join(edge.Config{Node: "n", OnCall: echo})
+		var calls errgroup.Group
+		calls.SetLimit(60)
+		for range 180 {
+			calls.Go(func() error { _, err := w.Call(w.ctx, "n", "echo", make([]byte, 64<<10)); return err })
+		}
+		w.must(calls.Wait())
 	})
 }
 

@@ -31,6 +31,8 @@ func newCluster(config *rest.Config, log *slog.Logger) (*cluster, error) {
 	// A shared client-side limit would make one node's lease wait behind
 	// another's burst. The hubs limit each node, and the API server the whole.
 	config.QPS = -1
+	// Otherwise the API server compresses each event of a watch that began as a list.
+	config.DisableCompression = true
 	config.WarningHandlerWithContext = warningLog{newSparseLog(log)}
 	outages := newSparseLog(log)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return outageLog{next, outages} })

@@ -90,7 +90,7 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 			}
 		}
 		switch next, err = s.write(tx, base); {
-		case err == nil, errors.Is(err, errRecheck) && fromLeader:
+		case err == nil, errors.Is(err, errRecheck) && (fromLeader || !slices.ContainsFunc(ops, decided)):
 			return tx.Root, nil
 		case errors.Is(err, errRecheck):
 			fromLeader = true
@@ -112,6 +112,8 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 		}
 	}
 }
+
+func decided(o *op) bool { return !errors.Is(o.err, ErrNotYet) }
 
 // write stores a Tx: its pages, and then the root on condition that it is still base. With a conflict it returns the
 // root that got in first.

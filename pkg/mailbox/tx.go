@@ -17,6 +17,10 @@ import (
 // ErrMoved means that a page was reclaimed after the Root that refers to it was read. Read the Root again.
 var ErrMoved = errors.New("the queue has moved on")
 
+// ErrNotYet is for a change to return if it has decided nothing and will be made again. Any other that writes nothing
+// costs a second read, to be sure that it saw the newest Root.
+var ErrNotYet = errors.New("the change is not ready")
+
 // Tx changes one node's Root. The embedded Root shows the changes so far; change it only through the Tx's methods.
 type Tx struct {
 	*Root

@@ -208,8 +208,6 @@ func (r *Reconciler) reconcile(ctx context.Context, node string) (*pass, error) 
 	return p, errors.Join(loadErr, p.refused)
 }
 
-var errLoadFirst = errors.New("bodies must be loaded first")
-
 // commit makes one pass. With whole set it changes nothing if a body is missing, so that items keep their order.
 func (r *Reconciler) commit(ctx context.Context, node string, whole bool) (*pass, error) {
 	var p *pass
@@ -218,9 +216,9 @@ func (r *Reconciler) commit(ctx context.Context, node string, whole bool) (*pass
 		if err := p.run(r.source); err != nil || !whole || len(p.loads) == 0 {
 			return err
 		}
-		return errLoadFirst
+		return mailbox.ErrNotYet
 	})
-	if errors.Is(err, errLoadFirst) {
+	if errors.Is(err, mailbox.ErrNotYet) {
 		return p, nil
 	}
 	if err != nil {

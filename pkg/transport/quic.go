@@ -79,7 +79,9 @@ type deadlineReader interface {
 
 func (c *quicConn) readFrame(r deadlineReader, large *sync.Mutex) ([]byte, error) {
 	var prefix [4]byte
-	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+	if _, err := io.ReadFull(r, prefix[:]); errors.Is(err, io.EOF) && large == nil {
+		return nil, &wire.CloseError{Reason: wire.ReasonClosed}
+	} else if err != nil {
 		return nil, err
 	}
 	size := int64(binary.BigEndian.Uint32(prefix[:]))
@@ -124,7 +126,8 @@ func (c *quicConn) Write(envelopes ...*wire.Envelope) error {
 }
 
 func (c *quicConn) WriteUrgent(e *wire.Envelope) error {
-	if len(e.Body) > bufferSize {
+	// By the frame's size, as the reader goes: streams that wait for it unread would use up the flow control.
+	if len(e.Parts(nil, false)[0])+len(e.Body) > bufferSize {
 		c.largeOut.Lock()
 		defer c.largeOut.Unlock()
 	}
@@ -164,6 +167,15 @@ func (c *quicConn) writeFrames(w deadlineWriter, envelopes []*wire.Envelope) err
 func (*quicConn) Ping() error { return nil }
 
 func (c *quicConn) Close(why *wire.CloseError) {
+	if !c.server && c.frames != nil && c.writing.TryLock() {
+		// A close discards what is unsent, so the edge ends its stream, and lets the hub close once it has the last acks.
+		_ = c.ordered.Close()
+		c.writing.Unlock()
+		select {
+		case <-c.conn.Context().Done():
+		case <-time.After(time.Second):
+		}
+	}
 	text := why.Error()
 	_ = c.conn.CloseWithError(closeCode, text[:min(len(text), 512)])
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -49,7 +50,8 @@ func (s *Server) ServeQUIC(ctx context.Context, l *QUICListener) error {
 	}
 	l.transport.ConnContext = func(ctx context.Context, _ *quic.ClientInfo) (context.Context, error) {
 		if !s.Handshakes.Allow() {
-			return nil, &wire.CloseError{Reason: wire.ReasonNodeLimit}
+			s.OverPace()
+			return nil, errors.New("over the handshake rate")
 		}
 		return ctx, nil
 	}
@@ -105,7 +107,8 @@ func dialQUIC(ctx context.Context, host string, config *tls.Config, hello wire.H
 	config.NextProtos = []string{ALPN}
 	// The idle timeout is the lower of the two sides', so the hub's applies.
 	conn, err := quic.DialAddr(ctx, host, config, &quic.Config{
-		MaxIdleTimeout: 10 * time.Minute, KeepAlivePeriod: 15 * time.Second, MaxIncomingStreams: -1, MaxIncomingUniStreams: MaxStreams,
+		MaxIdleTimeout: 10 * time.Minute, KeepAlivePeriod: 15 * time.Second, HandshakeIdleTimeout: HandshakeTimeout,
+		MaxIncomingStreams: -1, MaxIncomingUniStreams: MaxStreams,
 	})
 	var welcome wire.Welcome
 	if err != nil {

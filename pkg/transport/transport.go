@@ -68,7 +68,9 @@ type Server struct {
 	TLS *tls.Config
 	// Handshakes paces new connections.
 	Handshakes *rate.Limiter
-	Welcome    wire.Welcome
+	// OverPace hears of each QUIC connection that is refused for that. A WebSocket waits instead.
+	OverPace func()
+	Welcome  wire.Welcome
 	// WriteTimeout is how long a write may make no progress. The limit for reads is in Welcome.
 	WriteTimeout time.Duration
 	// Admit refuses a peer with a *wire.CloseError. Otherwise start is called once, with the connection or with nil if

@@ -28,6 +28,7 @@ type wsConn struct {
 	server   bool
 	patience time.Duration
 	writing  sync.Mutex
+	wrote    time.Time // under writing
 }
 
 func (c *wsConn) extend() { _ = c.link.SetReadDeadline(time.Now().Add(c.patience)) }
@@ -45,7 +46,7 @@ func (c *wsConn) Read() (*wire.Envelope, error) {
 		return decode(frame, c.stock)
 	case errors.Is(err, websocket.ErrReadLimit):
 		return nil, errTooLarge
-	case isClose && closed.Code != websocket.CloseAbnormalClosure:
+	case isClose && closed.Code != websocket.CloseAbnormalClosure && (c.server || closed.Code == closeCode):
 		return nil, parseClose(closed.Text, c.server)
 	}
 	return nil, broken(err, wire.ReasonKeepalive)
@@ -56,6 +57,7 @@ func (c *wsConn) Write(envelopes ...*wire.Envelope) error {
 	defer c.writing.Unlock()
 	head := buffers.Get().(*[]byte)
 	defer buffers.Put(head)
+	c.wrote = time.Now()
 	c.link.cork()
 	var err error
 	for _, e := range envelopes {
@@ -93,6 +95,9 @@ func (c *wsConn) Ping() error {
 		return nil // the link is not idle
 	}
 	defer c.writing.Unlock()
+	if time.Since(c.wrote) < c.patience/6 {
+		return nil
+	}
 	return broken(c.ws.WriteControl(websocket.PingMessage, nil, time.Time{}), wire.ReasonWriteTimeout)
 }
 
