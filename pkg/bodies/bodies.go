@@ -47,6 +47,7 @@ type Body struct {
 
 	mu       sync.Mutex
 	id       string
+	reserved bool      // there is room for the next upload
 	uploaded time.Time // when the last finished upload began
 }
 
@@ -56,29 +57,44 @@ func New(data []byte) *Body { return &Body{data: data} }
 // Bytes returns the data, which must not be changed.
 func (b *Body) Bytes() []byte { return b.data }
 
-// Ref is valid after a Keep.
+// Ref is valid after a Reserve or a Keep.
 func (b *Body) Ref() Ref { return Ref{ID: b.id, Size: len(b.data)} }
+
+// Reserve is the part of Keep that can be refused and writes nothing.
+func (b *Body) Reserve(ctx context.Context, c *broker.Conn, at time.Time) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.reserve(ctx, c, at)
+}
+
+func (b *Body) reserve(ctx context.Context, c *broker.Conn, at time.Time) error {
+	if b.id == "" {
+		sum := sha256.Sum256(b.data)
+		b.id = hex.EncodeToString(sum[:24])
+	}
+	if b.reserved || b.kept(at) {
+		return nil
+	}
+	err := c.Bodies.Reserve(ctx, len(b.data))
+	b.reserved = err == nil
+	return err
+}
+
+func (b *Body) kept(at time.Time) bool { return !b.uploaded.IsZero() && at.Sub(b.uploaded) < lease }
 
 // Keep makes sure that a reference stored at or before the given time keeps the body.
 func (b *Body) Keep(ctx context.Context, c *broker.Conn, at time.Time) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.id == "" {
-		sum := sha256.Sum256(b.data)
-		b.id = hex.EncodeToString(sum[:24])
-	}
-	if !b.uploaded.IsZero() && at.Sub(b.uploaded) < lease {
-		return nil
-	}
 	began := time.Now()
-	if err := c.Bodies.Reserve(ctx, len(b.data)); err != nil {
+	if err := b.reserve(ctx, c, at); err != nil || b.kept(at) {
 		return err
 	}
 	err := eachChunk(ctx, c, b.Ref(), func(ctx context.Context, subject string, from, to int) error {
 		_, err := c.Bodies.Put(ctx, subject, b.data[from:to])
 		return err
 	})
-	if err == nil {
+	if b.reserved = false; err == nil {
 		b.uploaded = began
 	}
 	return err

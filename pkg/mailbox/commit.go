@@ -21,6 +21,9 @@ const maxMarks = 8
 // behindPause is the wait before asking again a leader whose answer was older than what is known.
 const behindPause = 50 * time.Millisecond
 
+// keepMargin makes it rare that a body needs a second upload after the commit.
+const keepMargin = 5 * time.Second
+
 var (
 	errPageLost = errors.New("a page that the node's record refers to is not in the store; restore a backup, or delete the node")
 	errBehind   = fmt.Errorf("%w: the node's record is older than it was a moment ago", broker.ErrUnavailable)
@@ -115,7 +118,7 @@ func (s *Store) race(node string, base *Root, ops []*op) (_ *Root, err error) {
 
 func decided(o *op) bool { return !errors.Is(o.err, ErrNotYet) }
 
-// write stores a Tx: its pages, and then the root on condition that it is still base. With a conflict it returns the
+// write stores a Tx: its pages and bodies, and then the root on condition that it is still base. With a conflict it returns the
 // root that got in first.
 func (s *Store) write(tx *Tx, base *Root) (winner *Root, err error) {
 	if tx.failed != nil {
@@ -126,15 +129,8 @@ func (s *Store) write(tx *Tx, base *Root) (winner *Root, err error) {
 		return nil, err
 	}
 	shard := s.conn.Shards[tx.place.Shard]
-	if len(tx.writes) > 0 {
-		var g errgroup.Group
-		g.SetLimit(8)
-		for subject, page := range tx.writes {
-			g.Go(func() error { _, err := shard.Put(s.ctx, subject, page); return err })
-		}
-		if err := g.Wait(); err != nil {
-			return nil, err
-		}
+	if err := s.writeParts(shard, tx); err != nil {
+		return nil, err
 	}
 
 	mine := mark{s.writer, s.commits.Add(1)}
@@ -165,6 +161,22 @@ func (s *Store) write(tx *Tx, base *Root) (winner *Root, err error) {
 		}
 	}
 	return nil, nil
+}
+
+// writeParts stores what the new root is going to refer to, side by side so that the writes share syncs.
+func (s *Store) writeParts(shard *broker.Stream, tx *Tx) error {
+	if len(tx.writes)+len(tx.bodies) == 0 {
+		return nil
+	}
+	var g errgroup.Group
+	g.SetLimit(16)
+	for _, body := range tx.bodies {
+		g.Go(func() error { return body.Keep(s.ctx, s.conn, time.Now().Add(keepMargin)) })
+	}
+	for subject, page := range tx.writes {
+		g.Go(func() error { _, err := shard.Put(s.ctx, subject, page); return err })
+	}
+	return g.Wait()
 }
 
 // swap stores the root. With a conflict it returns one that has replaced base, since only that shows whether the write

@@ -210,7 +210,7 @@ func (tx *Tx) refund(seq uint64) int {
 	return 0
 }
 
-// pack fills in the slot's data, storing a large body apart.
+// pack fills in the slot's data, leaving a large body to be stored apart.
 func (tx *Tx) pack(s *slot, it *Item, e *wire.Envelope) error {
 	if len(e.Body) < SharedBytes {
 		s.data = packEntry(e, "")
@@ -219,8 +219,7 @@ func (tx *Tx) pack(s *slot, it *Item, e *wire.Envelope) error {
 	if it.Body == nil {
 		it.Body = bodies.New(e.Body)
 	}
-	// The margin makes it rare that the body needs a second upload after the commit.
-	if err := it.Body.Keep(tx.ctx, tx.store.conn, time.Now().Add(5*time.Second)); err != nil {
+	if err := it.Body.Reserve(tx.ctx, tx.store.conn, time.Now().Add(keepMargin)); err != nil {
 		return err
 	}
 	tx.bodies = append(tx.bodies, it.Body)

@@ -17,7 +17,7 @@ import (
 
 const (
 	// shardWorkers bounds the commits in flight per shard. Beyond it changes wait, and so gather into larger commits.
-	shardWorkers = 32
+	shardWorkers = 128
 	commitOps    = 1024
 	commitBytes  = 4 << 20
 )

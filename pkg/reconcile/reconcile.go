@@ -33,7 +33,7 @@ import (
 
 const (
 	// workers bounds the nodes in progress. Changes that come meanwhile gather into one pass.
-	workers = 128
+	workers = 256
 	// auditEvery bounds how long a change in the store goes unnoticed if its notice is lost.
 	auditEvery = 5 * time.Second
 	// passTimeout frees a worker from a Load that hangs.

@@ -68,6 +68,7 @@ func BenchmarkDoors(b *testing.B) {
 		check(b, os.WriteFile(path, []byte(content), 0o600))
 		return path
 	}
+	cluster.CLI("nodes") // builds the program
 	timed("version", "version")
 	for _, c := range [][2]int{{100, 50_000}, {64 << 10, 1000}, {4 << 20, 20}} {
 		size, lines := c[0], c[1]
