@@ -9,7 +9,6 @@ package bodies
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -32,8 +31,8 @@ const (
 	chunk = 512 << 10
 )
 
-// ErrMissing means that a body is not in the store.
-var ErrMissing = errors.New("the body is not in the store")
+// ErrMissing means that a body is not where its Ref says.
+var ErrMissing = errors.New("the body is missing")
 
 // Ref names a stored body.
 type Ref struct {
@@ -90,8 +89,8 @@ func (b *Body) Keep(ctx context.Context, c *broker.Conn, at time.Time) error {
 	if err := b.reserve(ctx, c, at); err != nil || b.kept(at) {
 		return err
 	}
-	err := eachChunk(ctx, c, b.Ref(), func(ctx context.Context, subject string, from, to int) error {
-		_, err := c.Bodies.Put(ctx, subject, b.data[from:to])
+	err := eachChunk(ctx, len(b.data), func(ctx context.Context, from, to int) error {
+		_, err := c.Bodies.Put(ctx, chunkSubject(c, b.id, from), b.data[from:to])
 		return err
 	})
 	if b.reserved = false; err == nil {
@@ -100,31 +99,41 @@ func (b *Body) Keep(ctx context.Context, c *broker.Conn, at time.Time) error {
 	return err
 }
 
-// Private returns a body that nothing else shares, which its one reader may remove.
-func Private(data []byte) *Body { return &Body{data: data, id: rand.Text()} }
-
 // Load reads a body.
 func Load(ctx context.Context, c *broker.Conn, ref Ref) ([]byte, error) {
+	return assemble(ctx, ref, func(ctx context.Context, from int) ([]byte, error) {
+		record, err := c.Bodies.GetFixed(ctx, chunkSubject(c, ref.ID, from))
+		if errors.Is(err, broker.ErrNotFound) {
+			err = ErrMissing
+		}
+		return record.Data, err
+	})
+}
+
+// assemble makes a body of the chunks that read finds at each offset.
+func assemble(ctx context.Context, ref Ref, read func(ctx context.Context, from int) ([]byte, error)) ([]byte, error) {
 	if ref.Size < 0 || ref.Size > wire.MaxBody || ref.ID == "" || strings.ContainsAny(ref.ID, ".*> \t\r\n") {
 		return nil, ErrMissing
 	}
 	data := make([]byte, ref.Size)
-	return data, eachChunk(ctx, c, ref, func(ctx context.Context, subject string, from, to int) error {
-		record, err := c.Bodies.GetFixed(ctx, subject)
-		if errors.Is(err, broker.ErrNotFound) || err == nil && len(record.Data) != to-from {
+	return data, eachChunk(ctx, ref.Size, func(ctx context.Context, from, to int) error {
+		part, err := read(ctx, from)
+		if copy(data[from:to], part); err == nil && len(part) != to-from {
 			return ErrMissing
 		}
-		copy(data[from:to], record.Data)
 		return err
 	})
 }
 
-func eachChunk(ctx context.Context, c *broker.Conn, ref Ref, do func(ctx context.Context, subject string, from, to int) error) error {
+func chunkSubject(c *broker.Conn, id string, from int) string {
+	return c.Bodies.Prefix + id + "." + strconv.Itoa(from/chunk)
+}
+
+func eachChunk(ctx context.Context, size int, do func(ctx context.Context, from, to int) error) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(4)
-	for from := 0; from < ref.Size; from += chunk {
-		subject := c.Bodies.Prefix + ref.ID + "." + strconv.Itoa(from/chunk)
-		g.Go(func() error { return do(ctx, subject, from, min(from+chunk, ref.Size)) })
+	for from := 0; from < size; from += chunk {
+		g.Go(func() error { return do(ctx, from, min(from+chunk, size)) })
 	}
 	return g.Wait()
 }

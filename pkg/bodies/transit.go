@@ -2,8 +2,8 @@ package bodies
 
 import (
 	"context"
+	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -11,50 +11,42 @@ import (
 	"github.com/farhub-io/farhub/pkg/wire"
 )
 
-const (
-	// InlineLimit is the largest body that Pack puts in the NATS message itself.
-	InlineLimit = 896 << 10
-
-	headerID   = "Farhub-Body"
-	headerSize = "Farhub-Body-Size"
-)
-
-// Pack makes a NATS message of an envelope of any size. A large body goes through the store, and is returned.
-func Pack(ctx context.Context, c *broker.Conn, subject string, e *wire.Envelope) (*nats.Msg, *Body, error) {
-	msg := &nats.Msg{Subject: subject, Header: nats.Header{}}
-	if len(e.Body) <= InlineLimit {
-		msg.Data = e.AppendNative(make([]byte, 0, 320+len(e.Body)))
-		return msg, nil, nil
+// Offer makes a message for one reader of an envelope of any size, and stores nothing. A large body stays here until
+// the reader's Take has fetched it, or ctx ends; wait returns then.
+func Offer(ctx context.Context, c *broker.Conn, subject string, e *wire.Envelope) (msg *nats.Msg, wait func(), err error) {
+	msg, id := pack(subject, e)
+	if id == "" {
+		return msg, func() {}, nil
 	}
-	body, head := Private(e.Body), *e
-	head.Body = nil
-	msg.Data = head.AppendNative(nil)
-	msg.Header.Set(headerID, body.id)
-	msg.Header.Set(headerSize, strconv.Itoa(len(e.Body)))
-	return msg, body, body.Keep(ctx, c, time.Now())
-}
-
-// RefOf returns the stored body of a packed message. Its ID is empty if the body is inline.
-func RefOf(header nats.Header) Ref {
-	size, _ := strconv.Atoi(header.Get(headerSize))
-	return Ref{ID: header.Get(headerID), Size: size}
-}
-
-// Unpack undoes Pack.
-func Unpack(ctx context.Context, c *broker.Conn, header nats.Header, data []byte) (*wire.Envelope, error) {
-	e, err := wire.DecodeNative(data)
-	if ref := RefOf(header); err == nil && ref.ID != "" {
-		e.Body, err = Load(ctx, c, ref)
+	ctx, end := context.WithCancel(ctx)
+	body, left := e.Body, (len(e.Body)+chunk-1)/chunk
+	sub, err := c.NC.Subscribe(broker.TransitSubject(id), func(ask *nats.Msg) {
+		if from, err := strconv.Atoi(string(ask.Data)); err == nil && from >= 0 && from < len(body) {
+			_ = ask.Respond(body[from:min(from+chunk, len(body))]) // or the reader gives up
+			if left--; left == 0 {
+				end()
+			}
+		}
+	})
+	if err != nil {
+		end()
+		return nil, nil, err
 	}
-	return e, err
+	context.AfterFunc(ctx, func() { _ = sub.Unsubscribe() })
+	return msg, func() { <-ctx.Done() }, nil
 }
 
-// Take is Unpack for a message with one reader. It removes the stored body, which a collector would otherwise do later.
+// Take undoes Offer. It returns ErrMissing if the sender has gone.
 func Take(ctx context.Context, c *broker.Conn, msg *nats.Msg) (*wire.Envelope, error) {
-	e, err := Unpack(ctx, c, msg.Header, msg.Data)
-	// A hash is longer than a private ID, so a foreign message cannot have a shared body removed.
-	if id := RefOf(msg.Header).ID; err == nil && id != "" && len(id) < 48 {
-		_, _ = c.Bodies.Purge(ctx, c.Bodies.Prefix+id+".*", 0)
+	e, err := wire.DecodeNative(msg.Data)
+	if ref := RefOf(msg.Header); err == nil && ref.ID != "" {
+		e.Body, err = assemble(ctx, ref, func(ctx context.Context, from int) ([]byte, error) {
+			part, err := c.Fetch(ctx, broker.TransitSubject(ref.ID), []byte(strconv.Itoa(from)))
+			if err != nil && ctx.Err() == nil {
+				err = fmt.Errorf("%w: its sender does not answer", ErrMissing)
+			}
+			return part, err
+		})
 	}
 	return e, err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/mod/semver"
+	"golang.org/x/sync/semaphore"
 )
 
 // MinServer is the oldest nats-server that Farhub works with. 2.14.0 deletes a server's record of its streams when its
@@ -58,6 +59,7 @@ type Conn struct {
 	leases *Stream
 
 	replies  replies
+	fetches  *semaphore.Weighted
 	lastSeen atomic.Int64 // nanoseconds from opened to when the store last answered the watchdog
 	opened   time.Time
 	ctx      context.Context
@@ -82,7 +84,7 @@ func Open(ctx context.Context, cfg Config) (*Conn, error) {
 
 // Dial connects without looking at the store. Only a restore has a use for that.
 func Dial(cfg Config) (*Conn, error) {
-	c := &Conn{Log: cfg.Log, opened: time.Now()}
+	c := &Conn{Log: cfg.Log, opened: time.Now(), fetches: semaphore.NewWeighted(maxFetches)}
 	if c.Log == nil {
 		c.Log = slog.New(slog.DiscardHandler)
 	}

@@ -70,6 +70,9 @@ func ParseLive(subject string) (node, what string) {
 // HubSubject reaches one hub replica.
 func HubSubject(id string) string { return "farhub.hub." + id }
 
+// TransitSubject reaches the process that is offering the large body of a call, a request or a reply.
+func TransitSubject(id string) string { return "farhub.transit." + id }
+
 // Place is where a node's records are.
 type Place struct {
 	Shard int

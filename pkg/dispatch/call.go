@@ -74,7 +74,7 @@ func (c *Client) exchange(ctx context.Context, node string, in *wire.Envelope, k
 	e.Stamp()
 	e.Meta = wire.Meta{Kind: kind, TimeoutMS: max(1, time.Until(deadline).Milliseconds())}
 
-	msg, _, err := bodies.Pack(ctx, c.conn, broker.LiveSubject(node, broker.LiveCall), &e)
+	msg, _, err := bodies.Offer(ctx, c.conn, broker.LiveSubject(node, broker.LiveCall), &e)
 	if err != nil {
 		return nil, err
 	}
@@ -85,11 +85,15 @@ func (c *Client) exchange(ctx context.Context, node string, in *wire.Envelope, k
 	period := min(max(time.Until(deadline)/8, 50*time.Millisecond), time.Second)
 	defer time.AfterFunc(period, func() { c.probe(asking, giveUp, node, id, period) }).Stop()
 
+	var reply *wire.Envelope
 	answer, err := c.conn.NC.RequestMsgWithContext(asking, msg)
+	if err == nil && kind == wire.KindCall && failure(answer) == nil {
+		reply, err = bodies.Take(asking, c.conn, answer)
+	}
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		err = ErrOffline
-	case err != nil && errors.Is(context.Cause(asking), ErrHubLost):
+	case errors.Is(err, bodies.ErrMissing), err != nil && errors.Is(context.Cause(asking), ErrHubLost):
 		err = ErrHubLost
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("%w: %w", ErrTimeout, err)
@@ -100,10 +104,8 @@ func (c *Client) exchange(ctx context.Context, node string, in *wire.Envelope, k
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", node, err)
-	} else if kind == wire.KindReply {
-		return nil, nil
 	}
-	return bodies.Take(ctx, c.conn, answer)
+	return reply, nil
 }
 
 func failure(answer *nats.Msg) error {

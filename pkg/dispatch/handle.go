@@ -80,10 +80,11 @@ func (c *Client) answer(ctx context.Context, msg *nats.Msg, h Handler) (err erro
 	out := *reply
 	out.Header.ParentID, out.Meta = req.Header.ID, wire.Meta{Kind: wire.KindReply}
 	out.Stamp()
-	packed, _, err := bodies.Pack(ctx, c.conn, msg.Reply, &out)
+	packed, taken, err := bodies.Offer(handling, c.conn, msg.Reply, &out)
 	if err != nil {
 		return err
 	} else if req.after == nil {
+		defer taken()
 		return c.conn.NC.PublishMsg(packed)
 	}
 	if _, err := c.conn.NC.RequestMsgWithContext(handling, packed); err != nil {

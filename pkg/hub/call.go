@@ -94,9 +94,10 @@ func (s *session) call(msg *nats.Msg) (result string, _ *callFailure) {
 		}
 	}()
 	e, err := bodies.Take(s.ctx, conn, msg)
+	if err == nil {
+		err = s.writeUrgent(e)
+	}
 	if err != nil {
-		return "", &callFailure{broker.FailureInvalid, err.Error()}
-	} else if err := s.writeUrgent(e); err != nil {
 		return "", &callFailure{broker.FailureLost, err.Error()}
 	} else if e.Meta.Kind == wire.KindReply {
 		_ = msg.Respond(nil)
@@ -104,27 +105,27 @@ func (s *session) call(msg *nats.Msg) (result string, _ *callFailure) {
 	}
 
 	// A little past the caller's deadline, so that its last probe finds the call.
-	ctx, cancel := context.WithTimeout(s.ctx, time.Duration(e.Meta.TimeoutMS)*time.Millisecond+100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(s.hub.ctx, time.Duration(e.Meta.TimeoutMS)*time.Millisecond+100*time.Millisecond)
 	defer cancel()
 	var reply *wire.Envelope
 	select {
 	case reply = <-replies:
 	case <-ctx.Done():
-		if len(replies) > 0 {
-			reply = <-replies
-		} else if why := s.closed(); why != nil {
-			return "", &callFailure{broker.FailureLost, "the node's connection ended: " + string(why.Reason)}
-		} else {
-			return "timeout", nil
+		return "timeout", nil
+	case <-s.ctx.Done():
+		if len(replies) == 0 {
+			return "", &callFailure{broker.FailureLost, "the node's connection ended: " + string(s.closed().Reason)}
 		}
+		reply = <-replies
 	}
-	packed, _, err := bodies.Pack(s.hub.ctx, conn, msg.Reply, reply)
+	packed, taken, err := bodies.Offer(ctx, conn, msg.Reply, reply)
 	if err == nil {
 		err = conn.NC.PublishMsg(packed)
 	}
 	if err != nil {
 		return "", &callFailure{broker.FailureLost, err.Error()}
 	}
+	taken()
 	return "answered", nil
 }
 

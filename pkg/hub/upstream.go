@@ -175,7 +175,7 @@ func (s *session) request(e *wire.Envelope) error {
 	defer cancel()
 	e.Meta = wire.Meta{Kind: wire.KindRequest, TimeoutMS: timeout.Milliseconds()}
 	conn := s.hub.conn
-	msg, _, err := bodies.Pack(ctx, conn, subject, e)
+	msg, _, err := bodies.Offer(ctx, conn, subject, e)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package hub_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -87,6 +89,33 @@ func TestManyCallsOfAMiddlingSizeAreAllAnswered(t *testing.T) {
 		}
 		w.must(calls.Wait())
 	})
+}
+
+func TestLargeCallsAndRepliesArriveWholeAndAreNotStored(t *testing.T) {
+	w := newWorld(t, hub.Config{})
+	n, body := w.join(edge.Config{Node: "n", OnCall: echo}), make([]byte, wire.MaxBody)
+	_, _ = rand.Read(body)
+	ctx, stop := context.WithCancel(w.ctx)
+	var handler sync.WaitGroup
+	defer func() { stop(); handler.Wait() }()
+	handler.Go(func() {
+		_ = w.Handle(ctx, func(_ context.Context, r *dispatch.Request) (*wire.Envelope, error) { return r.Reply(r.Body), nil })
+	})
+	for _, size := range []int{bodies.InlineLimit, bodies.InlineLimit + 1, 1 << 20, wire.MaxBody} {
+		if !bytes.Equal(got(w.Call(w.ctx, "n", "echo", body[:size]))(w), body[:size]) {
+			t.Errorf("a call of %d bytes came back changed", size)
+		}
+	}
+	rig.Eventually(w, "a request's reply", func() error {
+		reply, err := n.Request(w.ctx, "echo", body[:3<<20])
+		if err == nil && !bytes.Equal(reply, body[:3<<20]) {
+			t.Error("a request came back changed")
+		}
+		return err
+	})
+	if state := got(w.Conn().Bodies.State(w.ctx, ""))(w); state.LastSeq != 0 {
+		t.Errorf("%d chunks were stored", state.LastSeq)
+	}
 }
 
 func TestRequestsAreAlwaysAnswered(t *testing.T) {

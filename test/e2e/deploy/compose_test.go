@@ -112,6 +112,7 @@ func (p *proof) use() {
 	if _, err := p.try(must(try(nil, "", append(inDispatcher, "backup", "-")...)), "run", "--rm", "-T", "cli", "restore", "--check", "-"); err != nil {
 		t.Error(err)
 	}
+	must(try(nil, strings.Repeat("x", 1<<20), "docker", "exec", "--interactive", inDispatcher[2], "dispatcher", "call", "edge-3", "--resource", "echo", "--file", "-"))
 	must(0, p.load.edges[1].Emit(ctx, "large", make([]byte, 1<<20)))
 	go func() { // until this step ends
 		_ = p.client.Handle(ctx, func(context.Context, *dispatch.Request) (*wire.Envelope, error) { return &wire.Envelope{}, nil })
