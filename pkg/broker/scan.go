@@ -4,13 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"sync"
 
-	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -29,11 +26,7 @@ var ErrTooMany = errors.New("too many subjects for one read")
 // applied every write up to the sequence that Scan returns, which is 0 if no subject matched.
 func (s *Stream) Scan(ctx context.Context, filters []string, after uint64) (records []Record, upTo uint64, err error) {
 	for first := true; ; first = false {
-		var page *scanReply
-		err := s.conn.Retry(ctx, func(ctx context.Context) (err error) {
-			page, err = s.scanOnce(ctx, filters, after)
-			return err
-		})
+		page, err := s.readPage(ctx, scanRequest{Filters: filters, Seq: after + 1})
 		if err != nil {
 			return nil, 0, err
 		}
@@ -45,6 +38,31 @@ func (s *Stream) Scan(ctx context.Context, filters []string, after uint64) (reco
 			return records, upTo, nil
 		}
 		after = records[len(records)-1].Seq
+	}
+}
+
+// Since reads, in the order written, the values that match filter and have a sequence above after, up to barrier at
+// least. Its cost follows the number of writes since, where Scan's follows the number of subjects.
+func (s *Stream) Since(ctx context.Context, filter string, after, barrier uint64) (records []Record, err error) {
+	for ; ; after = records[len(records)-1].Seq {
+		page, err := s.readPage(ctx, scanRequest{NextFor: filter, Seq: after + 1})
+		if err != nil {
+			return nil, err
+		}
+		if records = append(records, page.records...); len(page.records) > 0 {
+			if !page.more && records[len(records)-1].Seq >= barrier {
+				return records, nil
+			}
+			continue
+		}
+		// Either the replica is behind, or the last writes do not match.
+		reply, err := s.api(ctx, "MSG.GET", apiRequest{NextFor: filter, Seq: after + 1})
+		if apiCode(err) == jetstream.JSErrCodeMessageNotFound {
+			return records, nil
+		} else if err != nil {
+			return nil, err
+		}
+		records = append(records, reply.Message)
 	}
 }
 
@@ -76,17 +94,35 @@ func (s *Stream) List(ctx context.Context, filter string) ([]Record, error) {
 	return all, nil
 }
 
-func (s *Stream) scanOnce(ctx context.Context, filters []string, after uint64) (*scanReply, error) {
-	request, err := json.Marshal(struct {
-		Filters  []string `json:"multi_last"`
-		Seq      uint64   `json:"seq"`
-		MaxBytes int      `json:"max_bytes"`
-		Batch    int      `json:"batch"`
-	}{filters, after + 1, scanBytes, scanRecords})
+// scanRequest has either Filters or NextFor.
+type scanRequest struct {
+	Filters  []string `json:"multi_last,omitempty"`
+	NextFor  string   `json:"next_by_subj,omitempty"`
+	Seq      uint64   `json:"seq"`
+	MaxBytes int      `json:"max_bytes"`
+	Batch    int      `json:"batch"`
+}
+
+func (s *Stream) readPage(ctx context.Context, req scanRequest) (page *scanReply, err error) {
+	req.MaxBytes, req.Batch = scanBytes, scanRecords
+	request, err := json.Marshal(req)
 	if err != nil {
 		return nil, err
 	}
-	inbox, reply := s.conn.replies.expect()
+	// With Filters, the other 404 means that a record could not be loaded.
+	none := "No Results"
+	if req.NextFor != "" {
+		none = "Message Not Found"
+	}
+	err = s.conn.Retry(ctx, func(ctx context.Context) (err error) {
+		page, err = s.ask(ctx, request, none)
+		return err
+	})
+	return page, err
+}
+
+func (s *Stream) ask(ctx context.Context, request []byte, none string) (*scanReply, error) {
+	inbox, reply := s.conn.replies.expect(none)
 	defer s.conn.replies.forget(inbox)
 	if err := s.conn.NC.PublishRequest("$JS.API.DIRECT.GET."+s.Name, inbox, request); err != nil {
 		return nil, err
@@ -97,82 +133,4 @@ func (s *Stream) scanOnce(ctx context.Context, filters []string, after uint64) (
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-// scanReply collects the messages that answer one request. It belongs to the subscription until done is sent on.
-type scanReply struct {
-	records []Record
-	upTo    uint64
-	more    bool
-	done    chan error
-}
-
-// add takes one message, and reports whether it was the last.
-func (r *scanReply) add(msg *nats.Msg) (last bool, err error) {
-	number := func(header string) uint64 {
-		n, _ := strconv.ParseUint(msg.Header.Get(header), 10, 64)
-		return n
-	}
-	status := msg.Header.Get("Status")
-	if status == "" || status == "204" {
-		// Each message names the one before it, which shows if one was dropped on the way.
-		var previous uint64
-		if n := len(r.records); n > 0 {
-			previous = r.records[n-1].Seq
-		}
-		if number("Nats-Last-Sequence") != previous {
-			return true, fmt.Errorf("%w: part of a read was lost", errAgain)
-		}
-	}
-	switch {
-	case status == "":
-		r.records = append(r.records, Record{Subject: msg.Header.Get("Nats-Subject"), Seq: number("Nats-Sequence"), Data: msg.Data})
-		return false, nil
-	case status == "204":
-		r.upTo, r.more = number("Nats-UpTo-Sequence"), number("Nats-Num-Pending") > 0
-		return true, nil
-	case status == "404" && msg.Header.Get("Description") == "No Results":
-		return true, nil
-	case status == "413":
-		return true, ErrTooMany
-	}
-	return true, fmt.Errorf("%w: read answered %s %s", errAgain, status, msg.Header.Get("Description"))
-}
-
-// replies shares one subscription between all scans.
-type replies struct {
-	prefix  string
-	mu      sync.Mutex
-	next    uint64
-	waiting map[string]*scanReply
-}
-
-func (r *replies) listen(nc *nats.Conn) error {
-	r.prefix, r.waiting = nc.NewInbox()+".", map[string]*scanReply{}
-	_, err := nc.Subscribe(r.prefix+"*", func(msg *nats.Msg) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if reply := r.waiting[msg.Subject]; reply != nil {
-			if last, err := reply.add(msg); last {
-				delete(r.waiting, msg.Subject)
-				reply.done <- err
-			}
-		}
-	})
-	return err
-}
-
-func (r *replies) expect() (string, *scanReply) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.next++
-	inbox, reply := r.prefix+strconv.FormatUint(r.next, 36), &scanReply{done: make(chan error, 1)}
-	r.waiting[inbox] = reply
-	return inbox, reply
-}
-
-func (r *replies) forget(inbox string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.waiting, inbox)
 }

@@ -180,6 +180,7 @@ func (s *Stream) State(ctx context.Context, filter string) (State, error) {
 
 type apiRequest struct {
 	LastFor        string `json:"last_by_subj,omitempty"`
+	NextFor        string `json:"next_by_subj,omitempty"`
 	Filter         string `json:"filter,omitempty"`
 	Seq            uint64 `json:"seq,omitempty"`
 	SubjectsFilter string `json:"subjects_filter,omitempty"`

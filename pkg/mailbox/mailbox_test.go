@@ -381,6 +381,29 @@ func TestCensusListsMoreNodesThanOneReadHolds(t *testing.T) {
 	if changed, err := census.Refresh(t.Context()); err != nil || len(changed) != 1 || changed[0].Name != "late" {
 		t.Errorf("changed: %v, %v", changed, err)
 	}
+
+	// A few changes among many nodes are found by reading the writes, of which the last here is no root.
+	names, cursor := slices.Sorted(maps.Keys(census.Nodes)), Cursor{}
+	crowd := slices.DeleteFunc(names, func(node string) bool { return h.conn.Place(node).Shard != 0 })
+	for round, sent := range [][]string{crowd[1:], crowd[:140], nil} {
+		if round > 0 {
+			for _, node := range sent {
+				h.mustSend(node, message(1))
+			}
+			if _, err := h.conn.Shards[0].Put(t.Context(), h.conn.Shards[0].Anchor(), nil); err != nil {
+				t.Fatal(err)
+			}
+		}
+		roots, err := h.Changed(t.Context(), &cursor, func() []string { return crowd[1:] })
+		var got []string
+		for _, root := range roots {
+			got = append(got, root.Node)
+		}
+		want := slices.DeleteFunc(slices.Clone(sent), func(node string) bool { return node == crowd[0] })
+		if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+			t.Errorf("round %d: %d nodes changed, want %d: %v", round, len(got), len(want), err)
+		}
+	}
 }
 
 func FuzzDecodeRoot(f *testing.F) {
