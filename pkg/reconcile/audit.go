@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -42,20 +43,28 @@ func (r *Reconciler) onNotice(msg *nats.Msg) {
 	r.mu.Lock()
 	last := r.known[node.Name]
 	r.mu.Unlock()
-	if last.rev == 0 || last.fill != node.Fill || last.deleted {
+	if last.rev == 0 && r.wants(node.Name) || last.fill != node.Fill || last.deleted {
 		r.Changed(node.Name)
 	}
+}
+
+// wants reports whether a node that holds nothing should be sent anything. Many never are, and then need no pass.
+func (r *Reconciler) wants(node string) bool {
+	return slices.ContainsFunc(r.source.Desired(node, nil).Items, func(it Item) bool { return !it.Hold })
 }
 
 // audit looks again at every node that someone else has changed in a way that matters.
 func (r *Reconciler) audit(ctx context.Context, cursor *mailbox.Cursor) error {
 	roots, err := r.store.Changed(ctx, cursor, nil)
+	blank := basisOf(&mailbox.Root{})
 	for _, root := range roots {
 		r.mu.Lock()
 		last := r.known[root.Node]
 		r.known[root.Node] = last
 		r.mu.Unlock()
-		if last.rev < root.Rev && (last.rev == 0 || last.waiting || last.basis != basisOf(root)) {
+		switch {
+		case last.rev >= root.Rev, last.rev == 0 && basisOf(root) == blank && !r.wants(root.Node):
+		case last.rev == 0, last.waiting, last.basis != basisOf(root):
 			r.Changed(root.Node)
 		}
 	}

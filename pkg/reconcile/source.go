@@ -13,7 +13,7 @@ type Source interface {
 	// Nodes lists the nodes that should hold something, if the store may not know of them yet.
 	Nodes() []string
 	// Desired returns what a node should hold now. held is its whole ledger, other owners' records included. The call
-	// is inside a store transaction, and may be repeated.
+	// may be inside a store transaction, and may be repeated.
 	Desired(node string, held map[string]ledger.Record) State
 }
 
