@@ -5,7 +5,7 @@ SEED ?= 1
 # The race detector needs a C compiler.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test tools lint bench dist clean
+.PHONY: build test tools lint fuzz bench dist clean
 
 build:
 	go build -o bin/ ./cmd/hub ./cmd/dispatcher
@@ -28,11 +28,17 @@ lint:
 	go vet ./...
 	golangci-lint run
 
+FUZZTIME ?= 30s
+fuzz:
+	grep -rE --include='*_test.go' -o '^func Fuzz\w+' cmd pkg | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname $$file)" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; \
+	done
+
 # CLOUDCORE is the path of KubeEdge's cloudcore. Without it, that comparison is left out.
 bench: build
 	bin/hub bench
-	bin/hub bench peer --nodes 2000 --durability same
-	bin/hub bench peer --nodes 10000 --durability none
+	bin/hub bench peer --nodes 2000 --durability same --duration 8s
+	bin/hub bench peer --nodes 10000 --durability none --duration 8s
 	FARHUB_CLOUDCORE=$(CLOUDCORE) go test ./test/e2e/kube -run '^$$' -bench AgainstCloudcore -timeout 30m
 
 dist:
