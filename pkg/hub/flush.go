@@ -16,9 +16,10 @@ import (
 const (
 	minFlushGap = 2 * time.Millisecond
 	maxFlushGap = time.Second
+	maxLull     = 60 * time.Millisecond
 	// flushGapUnit, times the square root of the sessions that wait, bounds a gap. That keeps the rounds of a steady
 	// load small enough not to delay its sends.
-	flushGapUnit = 10 * time.Millisecond
+	flushGapUnit = 20 * time.Millisecond
 )
 
 // flusher is the sessions that have something to save.
@@ -47,11 +48,12 @@ func (f *flusher) take() (line []*session) {
 	return line
 }
 
-// gather is the gap between two rounds.
-func (f *flusher) gather(ctx context.Context) {
+// gather is the gap after a round of so many sessions. The more there were, the longer a lull must be to end it.
+func (f *flusher) gather(ctx context.Context, saved int) {
+	lull := min(time.Duration(max(saved, 1))*minFlushGap, maxLull)
 	for start := time.Now(); ; {
 		before := f.results.Load()
-		if !broker.Sleep(ctx, max(minFlushGap, time.Since(start)/4)) || f.results.Load() == before {
+		if !broker.Sleep(ctx, max(lull, time.Since(start)/4)) || f.results.Load() == before {
 			return
 		}
 		f.mu.Lock()
@@ -63,12 +65,13 @@ func (f *flusher) gather(ctx context.Context) {
 }
 
 func (h *Hub) flush() {
-	for ; h.ctx.Err() == nil; h.flusher.gather(h.ctx) {
+	for h.ctx.Err() == nil {
 		select {
 		case <-h.flusher.wake:
 		case <-h.ctx.Done():
 		}
-		for _, s := range h.flusher.take() {
+		line := h.flusher.take()
+		for _, s := range line {
 			// One turn at a time: what is acked during the write waits for a later round.
 			s.save(func(error) {
 				s.mu.Lock()
@@ -77,5 +80,6 @@ func (h *Hub) flush() {
 				s.collect()
 			})
 		}
+		h.flusher.gather(h.ctx, len(line))
 	}
 }
