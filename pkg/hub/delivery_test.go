@@ -15,6 +15,7 @@ import (
 	"github.com/farhub-io/farhub/pkg/edge"
 	"github.com/farhub-io/farhub/pkg/hub"
 	"github.com/farhub-io/farhub/pkg/presence"
+	"github.com/farhub-io/farhub/pkg/transport"
 	"github.com/farhub-io/farhub/pkg/wire"
 )
 
@@ -210,6 +211,36 @@ func TestTheNodeLimitIsExactOverBothTransports(t *testing.T) {
 		t.Errorf("%d are held", held)
 	}
 	w.counted("farhub_connections_total", "node_limit")
+}
+
+func TestAStormIsPacedAndDropsNobody(t *testing.T) {
+	const perSecond, burst, storm = 20, 8, 60
+	onBoth(t, hub.Config{HandshakeRate: perSecond}, func(w *world) {
+		w.join(edge.Config{Node: "held"})
+		creds, results, start := got(w.enrol("storm", ""))(w), make(chan error, storm), time.Now()
+		for range storm {
+			go func() {
+				_, err := w.dial(0, creds, native("storm"))
+				results <- err
+			}()
+		}
+		w.expectOutcome(w.send("held", dispatch.Message{}), dispatch.Acked)
+		admitted := 0
+		for range storm {
+			if err := receive(w, results); err == nil {
+				admitted++
+			} else if w.over == transport.WebSocket {
+				w.Errorf("TCP should wait its turn: %v", err)
+			}
+		}
+		// A slow machine only raises this bound. The listener has taken one turn before anyone dials.
+		if most := 1 + burst + int(time.Since(start).Seconds()*perSecond); admitted == 0 || admitted > most {
+			w.Errorf("%d were admitted, want 1 to %d", admitted, most)
+		}
+		if n := got(w.Node(w.ctx, "held"))(w); n.Session.Epoch != 1 || !n.Session.Open {
+			w.Errorf("the connected edge: %+v", n.Session)
+		}
+	})
 }
 
 func TestASilentEdgeIsClosedAndALiveOneIsNot(t *testing.T) {
