@@ -67,10 +67,14 @@ func idOf(token string) string {
 	return ""
 }
 
-// Issue returns a new token, which cannot be shown again.
+// Issue returns a new token, which cannot be shown again. It removes those that
+// expired long ago.
 func Issue(ctx context.Context, conn *broker.Conn, user string, role Role, ttl time.Duration) (string, error) {
 	if ttl <= 0 {
 		return "", fmt.Errorf("a token's lifetime must be positive, not %s", ttl)
+	}
+	if err := removeExpired(ctx, conn); err != nil {
+		return "", err
 	}
 	id := strings.ToLower(rand.Text()[:10])
 	token := tokenPrefix + id + "." + rand.Text()
@@ -81,6 +85,18 @@ func Issue(ctx context.Context, conn *broker.Conn, user string, role Role, ttl t
 	}
 	_, err = conn.Meta.Put(ctx, subjects+id, data)
 	return token, err
+}
+
+// removeExpired waits a day, so that a caller whose clock is ahead does not
+// remove tokens that are good.
+func removeExpired(ctx context.Context, conn *broker.Conn) error {
+	records, err := load(ctx, conn)
+	for id, r := range records {
+		if err == nil && validID.MatchString(id) && time.Since(r.Expires) > 24*time.Hour {
+			_, err = conn.Meta.Purge(ctx, subjects+id, 0)
+		}
+	}
+	return err
 }
 
 // List returns the grants that have not expired, soonest to do so first.
