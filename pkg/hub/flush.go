@@ -19,7 +19,10 @@ const (
 	maxLull     = 60 * time.Millisecond
 	// flushGapUnit, times the square root of the sessions that wait, bounds a gap. That keeps the rounds of a steady
 	// load small enough not to delay its sends.
-	flushGapUnit = 20 * time.Millisecond
+	flushGapUnit = 10 * time.Millisecond
+	// maxStretch caps how far a gap grows beyond that, with the results that share each session's write. Without the
+	// stretch, the same load would cost more writes the more hubs it is spread over.
+	maxStretch = 8
 )
 
 // flusher is the sessions that have something to save.
@@ -51,14 +54,16 @@ func (f *flusher) take() (line []*session) {
 // gather is the gap after a round of so many sessions. The more there were, the longer a lull must be to end it.
 func (f *flusher) gather(ctx context.Context, saved int) {
 	lull := min(time.Duration(max(saved, 1))*minFlushGap, maxLull)
-	for start := time.Now(); ; {
+	for start, first := time.Now(), f.results.Load(); ; {
 		before := f.results.Load()
 		if !broker.Sleep(ctx, max(lull, time.Since(start)/4)) || f.results.Load() == before {
 			return
 		}
 		f.mu.Lock()
-		limit := time.Duration(math.Sqrt(float64(len(f.line))) * float64(flushGapUnit))
-		if f.mu.Unlock(); time.Since(start) >= min(limit, maxFlushGap) {
+		waiting := float64(max(len(f.line), 1))
+		f.mu.Unlock()
+		stretch := min(max(float64(f.results.Load()-first)/waiting, 1), maxStretch)
+		if time.Since(start) >= min(time.Duration(math.Sqrt(waiting)*stretch*float64(flushGapUnit)), maxFlushGap) {
 			return
 		}
 	}
