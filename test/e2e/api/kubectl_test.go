@@ -57,8 +57,9 @@ func TestKubectl(t *testing.T) {
 	f.until("get edgenode a --subresource=queue -o yaml", "seq: 4", "is full")
 	printed(watch, "MODIFIED a Online")
 	f.until("get edgenodes -o jsonpath={.items[0].status.stuckOn}", "is full")
+	// While the edge still refuses it: afterwards, one of the hub's own resends could end the entry first.
+	f.post("edgenodes/a/retry", `{"seq":4}`, "entries retried: 1")
 	a.acceptAnything()
-	f.post("edgenodes/a/retry", `{"seq":4}`)
 	f.kubectl("", "wait message/bad --for=condition=Acked --timeout=80s")
 
 	reader := f.via(f.dispatchers[0], "--read-only", "--user", "guest")
