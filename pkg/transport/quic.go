@@ -116,6 +116,10 @@ func (c *quicConn) explain(err error, onTimeout wire.Reason) error {
 	if closed, ok := errors.AsType[*quic.ApplicationError](err); ok {
 		return parseClose(closed.ErrorMessage, c.server)
 	}
+	// The peer's silence also ends a write that is waiting, and is no fault of what was being written.
+	if _, silent := errors.AsType[*quic.IdleTimeoutError](err); silent {
+		onTimeout = wire.ReasonKeepalive
+	}
 	return broken(err, onTimeout)
 }
 
