@@ -16,16 +16,21 @@ import (
 )
 
 const (
-	// shardWorkers bounds the commits in flight per shard. Beyond it changes wait, and so gather into larger commits.
-	shardWorkers = 128
-	commitOps    = 1024
-	commitBytes  = 4 << 20
+	// These bound the commits in flight for a shard. Beyond that changes wait, and so gather into larger commits.
+	// A replicated shard syncs those in flight together. With one copy they would only queue inside NATS.
+	replicatedWorkers = 128
+	singleCopyWorkers = 8
+
+	commitOps   = 1024
+	commitBytes = 4 << 20
 )
 
 // Store reads and changes nodes' roots. It is safe for concurrent use.
 type Store struct {
 	conn  *broker.Conn
 	quota Quota
+
+	shardWorkers int
 
 	writer  uint64 // this process, in marks
 	commits atomic.Uint64
@@ -70,6 +75,9 @@ func New(conn *broker.Conn, quota Quota) (*Store, error) {
 	s := &Store{
 		conn: conn, quota: Quota{cmp.Or(quota.Entries, 100_000), cmp.Or(quota.Bytes, 256<<20)},
 		writer: rand.Uint64N(1 << 35), lanes: make([]lane, len(conn.Shards)), garbage: make(chan garbage, 4096),
+	}
+	if s.shardWorkers = replicatedWorkers; conn.Install.Replicas == 1 {
+		s.shardWorkers = singleCopyWorkers
 	}
 	var err error
 	if s.yields, err = conn.NC.Subscribe(broker.YieldSubject, s.onYield); err != nil {
@@ -169,7 +177,7 @@ func (s *Store) submit(node string, o *op) {
 			l.boxes = map[string]*box{}
 		}
 		l.boxes[node], l.ready = b, append(l.ready, b)
-		if l.workers < shardWorkers {
+		if l.workers < s.shardWorkers {
 			l.workers++
 			s.workers.Go(func() { s.work(l) })
 		}
