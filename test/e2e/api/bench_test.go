@@ -46,9 +46,9 @@ func newBench(b *testing.B, nodes int) *bench {
 	}
 	rig.Eventually(b, "the nodes", func() error {
 		var list v1.EdgeNodeList
-		must(0, s.api.Get().Resource("edgenodes").Param("fieldSelector", "status.phase!=Online").Do(b.Context()).Into(&list))
-		if _, err := s.api.Get().Resource("edgenodes").Name(nodeName(nodes - 1)).DoRaw(b.Context()); err != nil || len(list.Items)+len(joining) > 0 {
-			return fmt.Errorf("some are not online: %w", err)
+		must(0, s.api.Get().Resource("edgenodes").Param("fieldSelector", "status.phase=Online").Do(b.Context()).Into(&list))
+		if len(list.Items) < nodes {
+			return fmt.Errorf("%d are online", len(list.Items))
 		}
 		return nil
 	})
